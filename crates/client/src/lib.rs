@@ -1,0 +1,1 @@
+//! Sign-in, retries and the BigQuery and Cloud Storage APIs.

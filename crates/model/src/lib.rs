@@ -1,0 +1,1 @@
+//! BigQuery's names, schemas and types, with their text and Arrow forms.

@@ -1,0 +1,1 @@
+//! An in-memory BigQuery for demos, tests and benchmarks.
