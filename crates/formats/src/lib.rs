@@ -1,1 +1,7 @@
-//! Codecs between bytes and Arrow.
+//! Codecs between bytes and Arrow. They are synchronous, compiled once per schema, and know nothing of the network.
+
+pub mod decode;
+pub mod encode;
+mod format;
+
+pub use format::{Compression, FileKind, Format};

@@ -1,1 +1,13 @@
-//! BigQuery's names, schemas and types, with their text and Arrow forms.
+//! BigQuery's names, schemas and types, with their text and Arrow forms. Nothing here does I/O.
+
+pub mod arrow_form;
+mod chunk;
+mod error;
+mod names;
+mod schema;
+pub mod text;
+
+pub use chunk::{Chunk, Position, Positions, Reject, Share, Unit};
+pub use error::{Error, ErrorKind, Result};
+pub use names::{DatasetRef, GcsPath, Resource, TableRef, check_column_name, is_classic_name};
+pub use schema::{Digits, Field, MAX_COLUMNS, MAX_DEPTH, MAX_ROW_BYTES, Mode, RangeOf, Schema, Type};

@@ -1,0 +1,145 @@
+//! NUMERIC and BIGNUMERIC, held as whole numbers scaled by a power of ten.
+
+use arrow::datatypes::i256;
+
+use super::{Parsed, split_sign};
+use crate::Digits;
+
+const NOT_A_NUMBER: &str = "not a number";
+const TOO_LARGE: &str = "too large for the column";
+const TOO_FINE: &str = "more precise than the column, and would be rounded";
+
+const POWERS_OF_TEN: [u128; 39] = {
+    let mut powers = [1; 39];
+    let mut exponent = 1;
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
+#[inline]
+pub fn fits_numeric(value: i128, digits: Digits) -> bool {
+    value.unsigned_abs() < POWERS_OF_TEN[usize::from(digits.precision)]
+}
+
+pub fn fits_bignumeric(value: i256, digits: Digits) -> bool {
+    let limit = i256::from(10).checked_pow(digits.precision.into());
+    limit.is_none_or(|limit| value < limit && value > limit.wrapping_neg())
+}
+
+#[inline]
+pub fn parse_numeric(text: &[u8], digits: Digits) -> Parsed<i128> {
+    let value = match parse_short(text) {
+        Some((value, scale)) if scale <= digits.scale.into() => {
+            i128::from(value) * i128::from(POWERS_OF_TEN[usize::from(digits.scale) - scale] as i64)
+        }
+        _ => parse_scaled(text, digits.scale)?.to_i128().ok_or(TOO_LARGE)?,
+    };
+    if fits_numeric(value, digits) { Ok(value) } else { Err(TOO_LARGE) }
+}
+
+pub fn parse_bignumeric(text: &[u8], digits: Digits) -> Parsed<i256> {
+    let value = parse_scaled(text, digits.scale)?;
+    if digits == Digits::BIGNUMERIC || fits_bignumeric(value, digits) { Ok(value) } else { Err(TOO_LARGE) }
+}
+
+/// The common case: few digits and no exponent. Returns them as a whole number, and how many follow the point.
+#[inline]
+fn parse_short(text: &[u8]) -> Option<(i64, usize)> {
+    let (negative, digits) = split_sign(text);
+    if digits.len() > 18 || !digits.last()?.is_ascii_digit() {
+        return None;
+    }
+    let (mut value, mut scale) = (0, 0);
+    for (index, byte) in digits.iter().enumerate() {
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => value = value * 10 + i64::from(digit),
+            _ if *byte == b'.' && scale == 0 => scale = digits.len() - index - 1,
+            _ => return None,
+        }
+    }
+    Some((if negative { -value } else { value }, scale))
+}
+
+/// Any decimal number, times ten to the power of `scale`.
+pub(super) fn parse_scaled(text: &[u8], scale: u8) -> Parsed<i256> {
+    let (negative, unsigned) = split_sign(text);
+    let (mantissa, exponent) = match unsigned.iter().position(|byte| matches!(byte, b'e' | b'E')) {
+        Some(at) => (&unsigned[..at], parse_exponent(&unsigned[at + 1..])?),
+        None => (unsigned, 0),
+    };
+    let point = mantissa.iter().position(|&byte| byte == b'.');
+    let (whole, fraction) = point.map_or((mantissa, &[][..]), |at| (&mantissa[..at], &mantissa[at + 1..]));
+    let digits = || whole.iter().chain(fraction);
+    if digits().next().is_none() || !digits().all(u8::is_ascii_digit) {
+        return Err(NOT_A_NUMBER);
+    }
+    let Some(trailing_zeros) = digits().rev().position(|&digit| digit != b'0') else { return Ok(i256::ZERO) };
+    let shift = exponent + i64::from(scale) - fraction.len() as i64 + trailing_zeros as i64;
+    let shift = usize::try_from(shift).map_err(|_| if scale == 0 { "not a whole number" } else { TOO_FINE })?;
+
+    // The sum grows downwards, because the most negative value has no positive twin. Digits join it 38 at a time.
+    let significant = digits().take(whole.len() + fraction.len() - trailing_zeros);
+    let append = |sum: i256, group: i128, length: usize| {
+        sum.checked_mul(i256::from_i128(POWERS_OF_TEN[length] as i128))?.checked_sub(i256::from_i128(group))
+    };
+    let (mut sum, mut group, mut length) = (i256::ZERO, 0, 0);
+    for digit in significant {
+        (group, length) = (group * 10 + i128::from(digit - b'0'), length + 1);
+        if length == 38 {
+            (sum, group, length) = (append(sum, group, length).ok_or(TOO_LARGE)?, 0, 0);
+        }
+    }
+    sum = append(sum, group, length).ok_or(TOO_LARGE)?;
+    for done in (0..shift).step_by(38) {
+        sum = append(sum, 0, (shift - done).min(38)).ok_or(TOO_LARGE)?;
+    }
+    if negative { Ok(sum) } else { sum.checked_neg().ok_or(TOO_LARGE) }
+}
+
+fn parse_exponent(text: &[u8]) -> Parsed<i64> {
+    let exponent: i32 = str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(NOT_A_NUMBER)?;
+    Ok(exponent.into())
+}
+
+/// Prints plain digits: no exponent, and no zeros after the last decimal.
+#[inline]
+pub fn print_numeric(value: i128, scale: u8, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = match u64::try_from(value.unsigned_abs()) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(value.unsigned_abs()),
+    };
+    print_with_point(value < 0, digits.as_bytes(), scale.into(), out);
+}
+
+pub fn print_bignumeric(value: i256, scale: u8, out: &mut Vec<u8>) {
+    let group = i256::from_i128(POWERS_OF_TEN[38] as i128);
+    let mut digits = [b'0'; 3 * 38];
+    let (mut rest, mut end) = (value, digits.len());
+    while rest != i256::ZERO {
+        let quotient = rest.wrapping_div(group);
+        let mut buffer = itoa::Buffer::new();
+        let text = buffer.format(rest.wrapping_sub(quotient.wrapping_mul(group)).as_i128().unsigned_abs());
+        digits[end - text.len()..end].copy_from_slice(text.as_bytes());
+        (rest, end) = (quotient, end - 38);
+    }
+    let first = digits[end..].iter().position(|&digit| digit != b'0').map_or(digits.len() - 1, |at| end + at);
+    print_with_point(value.is_negative(), &digits[first..], scale.into(), out);
+}
+
+#[inline]
+fn print_with_point(negative: bool, digits: &[u8], scale: usize, out: &mut Vec<u8>) {
+    if negative {
+        out.push(b'-');
+    }
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if let Some(last) = fraction.iter().rposition(|&digit| digit != b'0') {
+        out.push(b'.');
+        out.resize(out.len() + scale - fraction.len(), b'0');
+        out.extend_from_slice(&fraction[..=last]);
+    }
+}
