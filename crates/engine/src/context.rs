@@ -1,0 +1,93 @@
+//! What every read and write of one run shares.
+
+use std::{
+    fmt::Display,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use bqferry_client::Client;
+use bqferry_model::{Error, Result};
+
+use crate::{Budget, ByteSize};
+
+#[derive(Clone)]
+pub struct Context {
+    pub client: Client,
+    pub budget: Budget,
+    pub meter: Arc<Meter>,
+    /// The project that runs and pays for jobs and read sessions; by default the one that holds the data.
+    pub job_project: Option<String>,
+    /// The bucket for extracts and staged loads.
+    pub bucket: Option<String>,
+    pub max_bytes_billed: Option<u64>,
+    /// Shows the user a sentence about the run.
+    pub on_notice: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+/// A run's counts. At its end, read = written + rejected + filtered + superseded.
+#[derive(Debug, Default)]
+pub struct Meter {
+    pub rows_read: Counter,
+    pub rows_written: Counter,
+    pub rows_rejected: Counter,
+    /// Read again by an incremental run, which had delivered them before.
+    pub rows_filtered: Counter,
+    /// Replaced by a later row with the same key.
+    pub rows_superseded: Counter,
+    pub bytes_billed: Counter,
+    /// How many rows the source is thought to hold; 0 when there is no telling.
+    pub rows_expected: Counter,
+}
+
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Context {
+    pub fn new(client: Client, memory: ByteSize, on_notice: Arc<dyn Fn(&str) + Send + Sync>) -> Self {
+        let (budget, meter) = (Budget::new(memory), Arc::default());
+        Self { client, budget, meter, job_project: None, bucket: None, max_bytes_billed: None, on_notice }
+    }
+
+    pub fn job_project<'a>(&'a self, data_project: &'a str) -> &'a str {
+        self.job_project.as_deref().unwrap_or(data_project)
+    }
+
+    pub fn notice(&self, message: impl Display) {
+        (self.on_notice)(&message.to_string());
+    }
+
+    /// What is left of `--max-bytes-billed`.
+    pub fn billing_allowance(&self) -> Option<u64> {
+        self.max_bytes_billed.map(|cap| cap.saturating_sub(self.meter.bytes_billed.get()))
+    }
+
+    /// Refuses a step that would take the run past `--max-bytes-billed`.
+    pub fn check_cost(&self, step: impl Display, bytes: u64) -> Result<()> {
+        match self.billing_allowance() {
+            Some(allowance) if bytes > allowance => Err(Error::invalid(format!(
+                "{step} would bill {} ({bytes} bytes), and --max-bytes-billed allows {}",
+                ByteSize(bytes),
+                ByteSize(allowance)
+            ))
+            .remedy("raise the cap, or read less with --select, --where, --from or --until")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Counter {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
