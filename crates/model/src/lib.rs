@@ -4,6 +4,8 @@ pub mod arrow_form;
 mod chunk;
 mod error;
 mod names;
+#[cfg(feature = "samples")]
+pub mod samples;
 mod schema;
 pub mod text;
 

@@ -2,7 +2,11 @@
 
 use arrow::datatypes::i256;
 
-use super::{Parsed, split_sign};
+use super::{
+    Parsed,
+    digits::{print_billionths, print_sign, print_unsigned},
+    split_sign,
+};
 use crate::Digits;
 
 const NOT_A_NUMBER: &str = "not a number";
@@ -31,36 +35,70 @@ pub fn fits_bignumeric(value: i256, digits: Digits) -> bool {
 
 #[inline]
 pub fn parse_numeric(text: &[u8], digits: Digits) -> Parsed<i128> {
-    let value = match parse_short(text) {
-        Some((value, scale)) if scale <= digits.scale.into() => {
-            i128::from(value) * i128::from(POWERS_OF_TEN[usize::from(digits.scale) - scale] as i64)
-        }
-        _ => parse_scaled(text, digits.scale)?.to_i128().ok_or(TOO_LARGE)?,
-    };
-    if fits_numeric(value, digits) { Ok(value) } else { Err(TOO_LARGE) }
+    if let Some(value) = parse_plain(text).and_then(|plain| plain.to_numeric(digits)) {
+        return Ok(value);
+    }
+    parse_scaled(text, digits.scale)?.to_i128().filter(|&value| fits_numeric(value, digits)).ok_or(TOO_LARGE)
 }
 
 pub fn parse_bignumeric(text: &[u8], digits: Digits) -> Parsed<i256> {
+    if let Some(value) = parse_plain(text).and_then(|plain| plain.to_bignumeric(digits)) {
+        return Ok(value);
+    }
     let value = parse_scaled(text, digits.scale)?;
     if digits == Digits::BIGNUMERIC || fits_bignumeric(value, digits) { Ok(value) } else { Err(TOO_LARGE) }
 }
 
-/// The common case: few digits and no exponent. Returns them as a whole number, and how many follow the point.
-#[inline]
-fn parse_short(text: &[u8]) -> Option<(i64, usize)> {
-    let (negative, digits) = split_sign(text);
-    if digits.len() > 18 || !digits.last()?.is_ascii_digit() {
+/// A short decimal number: its digits as a whole number, and how many of them follow the point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plain {
+    pub digits: i64,
+    pub scale: usize,
+}
+
+impl Plain {
+    #[inline]
+    pub fn to_numeric(self, digits: Digits) -> Option<i128> {
+        let factor = POWERS_OF_TEN[usize::from(digits.scale).checked_sub(self.scale)?];
+        let value = i128::from(self.digits) * i128::from(i64::try_from(factor).ok()?);
+        fits_numeric(value, digits).then_some(value)
+    }
+
+    #[inline]
+    pub fn to_bignumeric(self, digits: Digits) -> Option<i256> {
+        let factor = POWERS_OF_TEN[usize::from(digits.scale).checked_sub(self.scale)?];
+        let value = i256::from(self.digits).wrapping_mul(i256::from_i128(factor as i128));
+        (digits == Digits::BIGNUMERIC || fits_bignumeric(value, digits)).then_some(value)
+    }
+}
+
+/// The common case, as programs print it: at most 18 significant digits and 38 decimals, digits on both sides of any
+/// point, and no plus sign, leading zero or exponent.
+#[inline(always)]
+pub fn parse_plain(text: &[u8]) -> Option<Plain> {
+    #[inline(always)]
+    fn append(value: &mut i64, text: &[u8]) -> usize {
+        let mut length = 0;
+        while let Some(digit @ 0..=9) = text.get(length).map(|byte| byte.wrapping_sub(b'0')) {
+            (*value, length) = (value.wrapping_mul(10).wrapping_add(digit.into()), length + 1);
+        }
+        length
+    }
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let mut value = 0;
+    let whole = append(&mut value, unsigned);
+    let scale = match &unsigned[whole..] {
+        [] => 0,
+        [b'.', fraction @ ..] if !fraction.is_empty() && append(&mut value, fraction) == fraction.len() => {
+            fraction.len()
+        }
+        _ => return None,
+    };
+    let significant = || unsigned.iter().skip_while(|byte| matches!(byte, b'0' | b'.')).count();
+    if whole == 0 || (unsigned[0] == b'0') & (whole > 1) || whole + scale > 18 && (scale > 38 || significant() > 18) {
         return None;
     }
-    let (mut value, mut scale) = (0, 0);
-    for (index, byte) in digits.iter().enumerate() {
-        match byte.wrapping_sub(b'0') {
-            digit @ 0..=9 => value = value * 10 + i64::from(digit),
-            _ if *byte == b'.' && scale == 0 => scale = digits.len() - index - 1,
-            _ => return None,
-        }
-    }
-    Some((if negative { -value } else { value }, scale))
+    Some(Plain { digits: if unsigned.len() < text.len() { -value } else { value }, scale })
 }
 
 /// Any decimal number, times ten to the power of `scale`.
@@ -105,14 +143,23 @@ fn parse_exponent(text: &[u8]) -> Parsed<i64> {
 }
 
 /// Prints plain digits: no exponent, and no zeros after the last decimal.
-#[inline]
+#[inline(always)]
 pub fn print_numeric(value: i128, scale: u8, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = match u64::try_from(value.unsigned_abs()) {
-        Ok(small) => buffer.format(small),
-        Err(_) => buffer.format(value.unsigned_abs()),
+    let (whole, billionths) = match (u64::try_from(value.unsigned_abs()), usize::from(scale)) {
+        (Ok(small), 9) => (small / 1_000_000_000, small % 1_000_000_000),
+        (Ok(small), scale @ 0..9) => {
+            let unit = POWERS_OF_TEN[scale] as u64;
+            (small / unit, small % unit * POWERS_OF_TEN[9 - scale] as u64)
+        }
+        _ => return print_long_numeric(value, scale, out),
     };
-    print_with_point(value < 0, digits.as_bytes(), scale.into(), out);
+    print_sign(value < 0, out);
+    print_unsigned(whole, out);
+    print_billionths(billionths as u32, 0, out);
+}
+
+fn print_long_numeric(value: i128, scale: u8, out: &mut Vec<u8>) {
+    print_with_point(value < 0, itoa::Buffer::new().format(value.unsigned_abs()).as_bytes(), scale.into(), out);
 }
 
 pub fn print_bignumeric(value: i256, scale: u8, out: &mut Vec<u8>) {
@@ -132,9 +179,7 @@ pub fn print_bignumeric(value: i256, scale: u8, out: &mut Vec<u8>) {
 
 #[inline]
 fn print_with_point(negative: bool, digits: &[u8], scale: usize, out: &mut Vec<u8>) {
-    if negative {
-        out.push(b'-');
-    }
+    print_sign(negative, out);
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
     if let Some(last) = fraction.iter().rposition(|&digit| digit != b'0') {

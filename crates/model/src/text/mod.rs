@@ -4,6 +4,7 @@
 //! A printer appends to a buffer, and what it prints parses back to the same value.
 
 mod decimal;
+mod digits;
 mod interval;
 mod number;
 mod temporal;
@@ -14,7 +15,11 @@ use base64::{
 };
 
 pub use self::{
-    decimal::{fits_bignumeric, fits_numeric, parse_bignumeric, parse_numeric, print_bignumeric, print_numeric},
+    decimal::{
+        Plain, fits_bignumeric, fits_numeric, parse_bignumeric, parse_numeric, parse_plain, print_bignumeric,
+        print_numeric,
+    },
+    digits::append_prefix,
     interval::Interval,
     number::{parse_bool, parse_float, parse_int, print_bool, print_float, print_int},
     temporal::{

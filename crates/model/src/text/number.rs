@@ -1,6 +1,10 @@
 //! BOOL, INT64 and FLOAT64.
 
-use super::{Parsed, decimal::parse_scaled, split_sign};
+use super::{
+    Parsed,
+    decimal::{parse_plain, parse_scaled},
+    digits::{append_prefix, print_billionths, print_sign, print_unsigned},
+};
 
 pub fn parse_bool(text: &[u8]) -> Parsed<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
@@ -15,24 +19,13 @@ pub fn parse_bool(text: &[u8]) -> Parsed<bool> {
 
 #[inline]
 pub fn print_bool(value: bool, out: &mut Vec<u8>) {
-    out.extend_from_slice(if value { b"true" } else { b"false" });
+    append_prefix(if value { b"true    " } else { b"false   " }, 5 - usize::from(value), out);
 }
 
 /// Takes any spelling of a whole number, such as `5.0` or `1e3`.
 #[inline]
 pub fn parse_int(text: &[u8]) -> Parsed<i64> {
-    let (negative, digits) = split_sign(text);
-    if !(1..=18).contains(&digits.len()) {
-        return parse_unusual_int(text);
-    }
-    let mut value = 0;
-    for byte in digits {
-        match byte.wrapping_sub(b'0') {
-            digit @ 0..=9 => value = value * 10 + i64::from(digit),
-            _ => return parse_unusual_int(text),
-        }
-    }
-    Ok(if negative { -value } else { value })
+    parse_plain(text).filter(|plain| plain.scale == 0).map_or_else(|| parse_unusual_int(text), |plain| Ok(plain.digits))
 }
 
 #[cold]
@@ -41,9 +34,10 @@ fn parse_unusual_int(text: &[u8]) -> Parsed<i64> {
     value.and_then(|value| value.try_into().ok()).ok_or("outside the range of INT64")
 }
 
-#[inline]
+#[inline(always)]
 pub fn print_int(value: i64, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    print_sign(value < 0, out);
+    print_unsigned(value.unsigned_abs(), out);
 }
 
 /// The nearest double. Takes `NaN`, `inf` and `Infinity` in any letter case, but no finite number that overflows.
@@ -59,6 +53,18 @@ pub fn parse_float(text: &[u8]) -> Parsed<f64> {
 /// The shortest text that parses back to the same double, or `NaN`, `Infinity` or `-Infinity`.
 #[inline]
 pub fn print_float(value: f64, out: &mut Vec<u8>) {
+    // Most doubles were typed as short decimals. No two decimals of 15 digits share a double, so one that fits is it.
+    let scaled = (value.abs() * 1e4 + 0.5) as i64;
+    if scaled < 10_i64.pow(15) && scaled as f64 / 1e4 == value.abs() {
+        print_sign(value.is_sign_negative(), out);
+        print_unsigned(scaled as u64 / 10_000, out);
+        print_billionths((scaled as u64 % 10_000) as u32 * 100_000, 2, out);
+    } else {
+        print_any_float(value, out);
+    }
+}
+
+fn print_any_float(value: f64, out: &mut Vec<u8>) {
     let mut buffer = zmij::Buffer::new();
     let text = match value {
         _ if value.is_finite() => buffer.format_finite(value),

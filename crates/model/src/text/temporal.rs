@@ -100,6 +100,17 @@ impl Scanner<'_> {
 
     #[inline]
     fn date(&mut self, shape: &'static str) -> Parsed<i32> {
+        if let [a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = *self.0 {
+            // All eight digits at once: each byte is checked, then pairs become numbers.
+            const BYTES: u64 = u64::MAX / 255;
+            let digits = u64::from_le_bytes([a, b, c, d, e, f, g, h]) ^ (0x30 * BYTES);
+            if (digits | digits.wrapping_add(0x76 * BYTES)) & (0x80 * BYTES) == 0 {
+                let [century, _, year, _, month, _, day, _] =
+                    (digits * 10 + (digits >> 8)).to_le_bytes().map(u32::from);
+                self.0 = rest;
+                return Civil { year: century * 100 + year, month, day }.to_days();
+            }
+        }
         let mut civil = || Some(Civil { year: self.number(4, 4)?, month: self.part(b'-')?, day: self.part(b'-')? });
         civil().ok_or(shape)?.to_days()
     }
@@ -158,8 +169,8 @@ pub fn parse_time(text: &[u8]) -> Parsed<i64> {
 pub fn parse_datetime(text: &[u8]) -> Parsed<i64> {
     let mut scanner = Scanner(text);
     let micros = scanner.datetime()?;
-    match scanner.0 {
-        [] => Ok(micros),
+    match scanner.0.len() {
+        0 => Ok(micros),
         _ if scanner.zone().is_some() => Err("in a time zone, which a DATETIME cannot keep"),
         _ => Err(NOT_A_MOMENT),
     }
@@ -175,7 +186,16 @@ pub fn parse_timestamp(text: &[u8]) -> Parsed<i64> {
 
 #[inline]
 fn two_digits(value: u32) -> [u8; 2] {
-    [b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8]
+    const PAIRS: [[u8; 2]; 128] = {
+        let mut pairs = [[b'0'; 2]; 128];
+        let mut value = 0;
+        while value < 100 {
+            pairs[value as usize] = [b'0' + value / 10, b'0' + value % 10];
+            value += 1;
+        }
+        pairs
+    };
+    PAIRS[value as usize % PAIRS.len()]
 }
 
 #[inline]
