@@ -1,0 +1,41 @@
+//! The file that a load job reads.
+
+use arrow::array::RecordBatch;
+use bqferry_model::{Result, Schema, Type, is_classic_name};
+use bytes::Bytes;
+
+use super::{JsonDialect, rows::RowEncoder};
+use crate::{Compression, Format};
+
+/// The header and any number of encoded batches, in any order, make a valid file.
+pub struct LoadEncoder {
+    rows: RowEncoder,
+    format: Format,
+}
+
+impl LoadEncoder {
+    /// Picks Avro, which is quicker for us and for BigQuery, unless a column needs NDJSON.
+    pub fn new(schema: &Schema) -> Self {
+        if schema.any(|field| matches!(field.ty, Type::Interval | Type::Range(_)) || !is_classic_name(&field.name)) {
+            let rows = RowEncoder::json(&schema.fields, JsonDialect::Load, Some(Compression::Gzip));
+            Self { rows, format: Format::Jsonl }
+        } else {
+            Self { rows: RowEncoder::avro(&schema.fields, None), format: Format::Avro }
+        }
+    }
+
+    /// Avro, for which the job must set `useAvroLogicalTypes`, or JSONL inside gzip.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    pub fn header(&self) -> Bytes {
+        self.rows.header()
+    }
+
+    pub fn encode(&self, batch: &RecordBatch) -> Result<Bytes> {
+        let mut out = Vec::new();
+        self.rows.encode(batch, &mut out)?;
+        Ok(out.into())
+    }
+}
