@@ -84,6 +84,10 @@ impl ApiError {
         Self::new(Origin::Lost, 0, "timeout", format!("no answer for {waited:?}"))
     }
 
+    pub(crate) fn upload_lost() -> Self {
+        Self::new(Origin::Unsent, 0, "uploadLost", "the server has dropped the upload")
+    }
+
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(Origin::Local, 400, "invalid", message)
     }
@@ -283,6 +287,11 @@ impl ApiError {
 
     pub fn is_stream_finalized(&self) -> bool {
         self.reason == "STREAM_FINALIZED" || self.says("stream has been finalized") || self.says("stream is finalized")
+    }
+
+    /// The server dropped an upload whose first bytes we no longer hold; it has to be made again from the start.
+    pub fn is_upload_lost(&self) -> bool {
+        self.reason == "uploadLost"
     }
 
     /// The last chunk of an upload can also be "not found" because the job's dataset or the bucket is.

@@ -11,6 +11,8 @@ mod permissions;
 mod rest;
 mod retry;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 pub use auth::{Credentials, SCOPE_CLOUD_PLATFORM, login_file};
 pub use client::Client;

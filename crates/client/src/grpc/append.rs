@@ -9,7 +9,6 @@ use std::{
 
 use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
-use prost_types::DescriptorProto;
 use storage_api::google::cloud::bigquery::storage::v1::{
     self as api, append_rows_request::MissingValueInterpretation, append_rows_response::Response,
 };
@@ -33,8 +32,8 @@ pub const MAX_APPEND_BYTES: usize = 19_000_000;
 #[derive(Clone, Debug)]
 pub struct AppendOptions {
     pub stream: String,
-    /// Self-contained, with proto2 semantics.
-    pub descriptor: DescriptorProto,
+    /// An encoded `DescriptorProto`: self-contained, with proto2 semantics.
+    pub descriptor: Bytes,
     /// Whether a field that a row omits takes the column's default instead of NULL.
     pub use_column_defaults: bool,
 }
@@ -144,9 +143,16 @@ struct WireRequest {
 #[derive(Clone, PartialEq, prost::Message)]
 struct WireData {
     #[prost(message, optional, tag = "1")]
-    writer_schema: Option<api::ProtoSchema>,
+    writer_schema: Option<WireSchema>,
     #[prost(bytes = "bytes", tag = "2")]
     rows: Bytes,
+}
+
+/// The descriptor stays encoded, because decoding it would lose the option that holds a flexible column name.
+#[derive(Clone, PartialEq, prost::Message)]
+struct WireSchema {
+    #[prost(bytes = "bytes", tag = "1")]
+    descriptor: Bytes,
 }
 
 /// One AppendRows call.
@@ -156,6 +162,7 @@ struct Call {
     /// How many of the unanswered appends it has been given.
     sent: usize,
     described: bool,
+    answered: bool,
 }
 
 struct Pipeline {
@@ -196,8 +203,10 @@ impl Pipeline {
             let headers = retry.begin().await.map_err(AppendError::Failed)?;
             let mut call = self.connect(headers).map_err(|error| AppendError::Failed(retry.give_up(error)))?;
             let Some(error) = self.converse(&mut call, retry).await? else { continue };
-            // A refusal that ends a call answers its oldest append; without offsets, later ones are independent of it.
-            let doubtful = error.may_have_applied();
+            // A firm refusal answers the oldest append, and later offsets cannot land without it. A call that is shed,
+            // or whose token expires, may have written more than it answered.
+            let doubtful = (error.is_transient() && error.origin != Origin::Unsent)
+                || (error.is_unauthenticated() && call.answered);
             for (place, append) in self.unanswered.iter_mut().take(call.sent).enumerate() {
                 append.maybe_written |= doubtful || (place > 0 && append.offset.is_none());
             }
@@ -218,7 +227,7 @@ impl Pipeline {
                 ApiError::from(status)
             }))
         };
-        Ok(Call { requests, replies: replies.try_flatten_stream().boxed(), sent: 0, described: false })
+        Ok(Call { requests, replies: replies.try_flatten_stream().boxed(), sent: 0, described: false, answered: false })
     }
 
     /// Sends and settles appends until the call ends. Returns what broke it, or `None` if nothing was unanswered.
@@ -255,11 +264,17 @@ impl Pipeline {
                             Err(AppendError::Failed(error)) if error.is_transient() || error.is_unauthenticated() => {
                                 return Ok(Some(error));
                             }
-                            Err(AppendError::Failed(error)) => self.settle(Err(AppendError::Failed(retry.give_up(error))))?,
+                            Err(AppendError::Failed(error)) => {
+                                // The stream is further on than we knew, so a later offset may happen to fit it.
+                                if error.is_duplicate() || error.is_outcome_unknown() {
+                                    self.unanswered.range_mut(1..call.sent).for_each(|later| later.maybe_written = true);
+                                }
+                                self.settle(Err(AppendError::Failed(retry.give_up(error))))?;
+                            }
                             outcome => self.settle(outcome)?,
                         }
                         retry.succeeded();
-                        (call.sent, deadline) = (call.sent - 1, Instant::now() + timeout);
+                        (call.sent, call.answered, deadline) = (call.sent - 1, true, Instant::now() + timeout);
                     }
                     Some(Err(error)) => return Ok(Some(error)),
                     None => return Ok(Some(ApiError::without_reply(Origin::Lost, "the server ended the call"))),
@@ -286,7 +301,7 @@ impl Pipeline {
 
     fn request(&self, append: &Append, describe: bool) -> WireRequest {
         let AppendOptions { stream, descriptor, use_column_defaults } = &self.options;
-        let writer_schema = describe.then(|| api::ProtoSchema { proto_descriptor: Some(descriptor.clone()) });
+        let writer_schema = describe.then(|| WireSchema { descriptor: descriptor.clone() });
         let missing = use_column_defaults.then_some(MissingValueInterpretation::DefaultValue);
         WireRequest {
             write_stream: stream.clone(),

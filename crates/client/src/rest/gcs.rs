@@ -114,6 +114,12 @@ impl Client {
         optional(self.send(&self.on_object(Method::DELETE, object, "delete")).await).map(drop)
     }
 
+    /// Deletes the object only if it is still this generation.
+    pub async fn delete_generation(&self, object: &GcsPath, generation: i64) -> ApiResult<()> {
+        let request = self.on_object(Method::DELETE, object, "delete").query("ifGenerationMatch", generation);
+        optional(self.send(&request).await).map(drop)
+    }
+
     /// Starts an upload. With `if_generation` it replaces only that generation, and 0 means that there must be no
     /// object; otherwise the error [`is_precondition_failed`](ApiError::is_precondition_failed).
     /// `buffer` bounds the bytes held; see [`Upload`].

@@ -64,6 +64,8 @@ pub struct Job {
     pub reference: JobRef,
     pub kind: Option<JobKind>,
     pub labels: Labels,
+    /// A query's text.
+    pub sql: Option<String>,
     /// Done is not success: see `failure`.
     pub done: bool,
     pub failure: Option<ApiError>,
@@ -86,6 +88,11 @@ impl Job {
     /// When the job began to run, in milliseconds since the epoch by BigQuery's clock.
     pub fn start_time(&self) -> Option<i64> {
         int64::of(&self.statistics["startTime"])
+    }
+
+    /// When it ended, likewise.
+    pub fn end_time(&self) -> Option<i64> {
+        int64::of(&self.statistics["endTime"])
     }
 
     /// Such as `SELECT`, `MERGE` or `SCRIPT`.
@@ -150,7 +157,7 @@ impl Client {
                 }
             }
             // A lost attempt may have made the job before a later one was refused.
-            Err(error) if error.is_outcome_unknown() && !error.is_transient() => {
+            Err(error) if error.is_outcome_unknown() && (!error.is_transient() || error.is_upload_lost()) => {
                 self.find_job(job).await.ok().flatten().ok_or(error)?
             }
             Err(error) => return Err(error),
@@ -251,6 +258,7 @@ impl Client {
         Ok(Job {
             kind: work.map(|(_, kind)| kind),
             labels: Labels::deserialize(&config["labels"]).unwrap_or_default(),
+            sql: config["query"]["query"].as_str().map(String::from),
             done: resource["status"]["state"] == "DONE",
             failure: failure(resource).map(|error| error.during(&format!("run job {reference}"), self.account())),
             destination: work.and_then(|(key, _)| TableRef::deserialize(&config[key]["destinationTable"]).ok()),

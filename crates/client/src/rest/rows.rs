@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::int64;
-use crate::{ApiError, ApiResult, Client, JobRef, Problem};
+use crate::{ApiError, ApiResult, Client, JobRef, Problem, error::Origin};
 
 #[derive(Clone, Copy, Debug)]
 pub enum RowSource<'a> {
@@ -37,6 +37,13 @@ impl RowError {
     /// The row holds a column that the service does not know, or not yet.
     pub fn is_unknown_column(&self) -> bool {
         crate::error::names_unknown_column(&self.message)
+    }
+}
+
+/// For a row that is to be sent again.
+impl From<&RowError> for ApiError {
+    fn from(row: &RowError) -> Self {
+        Self::new(Origin::Reply, 503, &row.reason, format!("a row was not taken ({}): {}", row.reason, row.message))
     }
 }
 

@@ -192,7 +192,7 @@ impl Transfer {
                     }
                 },
                 Err(error) if error.is_upload_gone() => {
-                    let lost = ApiError::without_reply(Origin::Unsent, "the server has dropped the upload");
+                    let lost = ApiError::upload_lost();
                     if self.held.start > 0 {
                         return Err(retry.give_up(lost));
                     }
