@@ -9,7 +9,7 @@ use arrow::datatypes::{self as arrow_types, DataType, Fields, SchemaRef, TimeUni
 
 use crate::{Digits, Error, Field, Mode, RangeOf, Result, Schema, Type};
 
-const EXTENSION_KEY: &str = "ARROW:extension:name";
+pub const EXTENSION_KEY: &str = "ARROW:extension:name";
 const RANGE_KEY: &str = "google:sqlType";
 
 pub fn schema(schema: &Schema) -> SchemaRef {
@@ -90,7 +90,8 @@ pub fn field_from_arrow(field: &arrow_types::Field) -> Result<Field> {
     Ok(Field::new(field.name(), ty).with_mode(mode))
 }
 
-fn element_of(data_type: &DataType) -> Option<&arrow_types::Field> {
+/// The items of any kind of list, or the entries of a map.
+pub fn element_of(data_type: &DataType) -> Option<&arrow_types::Field> {
     use DataType::*;
     match data_type {
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) => Some(item),
@@ -116,14 +117,18 @@ fn type_from_arrow(field: &arrow_types::Field, data_type: &DataType) -> Result<T
             Some("google:sqlType:geography") => Type::Geography,
             Some("google:sqlType:json" | "arrow.json") => Type::Json,
             Some("google:sqlType:interval") => Type::Interval,
+            Some("google:sqlType:datetime") => Type::DateTime,
             _ => Type::STRING,
         },
+        FixedSizeBinary(16) if tag(EXTENSION_KEY) == Some("arrow.uuid") => Type::STRING,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::BYTES,
         Date32 | Date64 => Type::Date,
         Time32(_) | Time64(_) => Type::Time,
         Timestamp(_, None) => Type::DateTime,
         Timestamp(_, Some(_)) => Type::Timestamp,
         Duration(_) | Interval(_) => Type::Interval,
+        Union(..) => Type::Json,
+        Struct(children) if children.is_empty() => Type::Json,
         Struct(children) => {
             let children = fields_from_arrow(children)?;
             match children.first().and_then(|start| RangeOf::of(&start.ty)) {

@@ -1,1 +1,29 @@
 //! Bytes to chunks.
+//!
+//! CSV, JSON and REST rows are parsed straight into column builders. Data that is already typed goes through the
+//! [`Conformer`]. Either way a value arrives exactly, or its row is refused.
+
+mod checks;
+mod column;
+mod conform;
+mod fault;
+mod files;
+mod infer;
+mod json;
+mod keys;
+mod names;
+mod read_session;
+mod rest;
+mod rows;
+
+pub use self::{
+    conform::Conformer,
+    files::{Block, DateOrder, DecimalMark, Decoded, Files, Input, Opened, RowAction, TextOptions},
+    json::{JsonDecoder, JsonRules, UnknownKeys},
+    read_session::ReadSessionDecoder,
+    rest::decode_rest_page,
+    rows::Pushed,
+};
+
+#[cfg(test)]
+mod tests;
