@@ -61,13 +61,14 @@ class Sandbox:
         return kept | local | NO_TELEMETRY | extra
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        """One JSON request to the control API or to a REST service."""
-        request = urllib.request.Request(
-            self.url + path,
-            data=None if body is None else json.dumps(body).encode(),
-            headers={"Authorization": "Bearer sandbox-admin", "Content-Type": "application/json"},
-            method=method,
-        )
+        """One request to the control API or to a REST service. The body is JSON, or a `Path`."""
+        headers = {"Authorization": "Bearer sandbox-admin", "Content-Type": "application/json"}
+        request = urllib.request.Request(self.url + path, headers=headers, method=method)
+        if isinstance(body, Path):
+            request.data = _pieces(body)
+            request.add_header("Content-Type", "application/octet-stream")
+        elif body is not None:
+            request.data = json.dumps(body).encode()
         try:
             with _DIRECT.open(request, timeout=TIMEOUT_SECONDS) as reply:
                 return json.loads(reply.read() or "null")
@@ -101,6 +102,12 @@ class Sandbox:
         with open(handle, "w") as file:
             json.dump(self.call("POST", "/sandbox/keys", fields), file)
         return Path(name)
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            yield piece
 
 
 @contextmanager
