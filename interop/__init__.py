@@ -1,0 +1,1 @@
+"""The interop suite: bqferry and its sandbox against programs that others wrote."""

@@ -1,0 +1,56 @@
+"""The outside parts, installed at pinned versions into the cache on first use."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from testbed import Venv, cached, venv
+
+FAKE_GCS_SERVER = "github.com/fsouza/fake-gcs-server@v1.56.1"
+REQUIREMENTS = Path(__file__).with_name("requirements")
+
+
+def clients() -> Venv:
+    """What the tests import: Google's clients, its analyzer and the file readers."""
+    return venv("interop", REQUIREMENTS / "clients.txt")
+
+
+def local_bigquery() -> Venv:
+    return venv("local-bigquery", REQUIREMENTS / "local-bigquery.txt", python=_python_313())
+
+
+def fake_gcs_server() -> Path:
+    def build(path: Path) -> None:
+        go = _program("go", "fake-gcs-server is built with Go; install it")
+        environment = os.environ | {"GOBIN": str(path.parent)}
+        # Unoptimized, and without gRPC's unused modules, it builds far sooner.
+        flags = ["-tags=disable_grpc_modules", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s"]
+        subprocess.run([go, "install", *flags, FAKE_GCS_SERVER], check=True, env=environment)
+
+    return cached(f"tools/{Path(FAKE_GCS_SERVER).name}/fake-gcs-server", build)
+
+
+def duckdb_extensions(environment: Venv) -> list[Path]:
+    """The extensions that came as packages. DuckDB would otherwise download them."""
+    return sorted(environment.site_packages.glob("duckdb_extension_*/**/*.duckdb_extension"))
+
+
+def _python_313() -> Path:
+    # A version manager's stub is on the PATH even where it cannot run.
+    found = shutil.which("python3.13")
+    if found and subprocess.run([found, "--version"], capture_output=True).returncode == 0:
+        return Path(found)
+
+    def install(folder: Path) -> None:
+        micromamba = _program("micromamba", "local-bigquery needs python3.13; install either")
+        create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(folder)]
+        subprocess.run([*create, "--channel", "conda-forge", "python=3.13.16"], check=True)
+
+    return cached("tools/python-3.13.16", install) / "bin" / "python3.13"
+
+
+def _program(name: str, remedy: str) -> str:
+    if found := shutil.which(name):
+        return found
+    raise FileNotFoundError(f"`{name}` is not on the PATH. {remedy}.")

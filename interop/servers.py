@@ -1,0 +1,77 @@
+"""Outside servers, on loopback, for as long as a `with` block lasts."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from interop import parts
+
+HOST = "127.0.0.1"
+START_SECONDS = 180
+
+Environment = dict[str, str]
+
+
+@contextmanager
+def fake_gcs_server(folder: Path, environment: Environment) -> Iterator[Environment]:
+    """Yields `environment` with Cloud Storage moved to the server."""
+    (port,) = _free_ports(1)
+    address = f"{HOST}:{port}"
+    command = [str(parts.fake_gcs_server()), "-scheme", "http", "-backend", "memory"]
+    command += ["-host", HOST, "-port", str(port)]
+    # It names itself in upload addresses, and local-bigquery reads objects at its public host.
+    command += ["-external-url", f"http://{address}", "-public-host", address]
+    with _serving(command, port, folder, environment):
+        yield environment | {"STORAGE_EMULATOR_HOST": f"http://{address}"}
+
+
+@contextmanager
+def local_bigquery(folder: Path, environment: Environment) -> Iterator[Environment]:
+    """Yields `environment` with BigQuery moved to the server, whose jobs use its Cloud Storage."""
+    installed = parts.local_bigquery()
+    for extension in parts.duckdb_extensions(installed):
+        home = folder / ".duckdb" / "extensions" / extension.parent.name / "linux_amd64"
+        home.mkdir(parents=True, exist_ok=True)
+        (home / extension.name).symlink_to(extension)
+    port, grpc_port = _free_ports(2)
+    command = [str(installed.program("local-bigquery")), "--data-dir", str(folder / "data")]
+    command += ["--host", HOST, "--port", str(port), "--grpc-port", str(grpc_port)]
+    with _serving(command, port, folder, environment | {"HOME": str(folder)}):
+        yield environment | {
+            "BIGQUERY_EMULATOR_HOST": f"http://{HOST}:{port}",
+            "BIGQUERY_STORAGE_EMULATOR_HOST": f"{HOST}:{grpc_port}",
+        }
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        listeners = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+@contextmanager
+def _serving(
+    command: list[str], port: int, folder: Path, environment: Environment
+) -> Iterator[None]:
+    log = folder / "server.log"
+    with (
+        log.open("w") as out,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=out) as server,
+    ):
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not _is_listening(port):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
+                time.sleep(0.1)
+            yield
+        finally:
+            server.kill()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import testbed
+from interop import servers
+
+pytest.register_assert_rewrite("interop.tests.bed", "interop.tests.values")
+
+from interop.tests.bed import Bed  # noqa: E402
+
+
+def pytest_collection_modifyitems(items):
+    # These judge what all the others have sent.
+    items.sort(key=lambda item: "traffic" in item.fixturenames)
+
+
+@pytest.fixture(scope="session")
+def log_folder(tmp_path_factory):
+    """Where the sandbox logs. It may already hold the logs of `cargo test`."""
+    return Path(os.environ.get("BQFERRY_SANDBOX_LOG") or tmp_path_factory.mktemp("log"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sandbox(log_folder):
+    """While it runs, this process too has an environment that leads nowhere else."""
+    with (
+        mock.patch.dict(os.environ, BQFERRY_SANDBOX_LOG=str(log_folder)),
+        testbed.sandbox("--no-quotas") as running,
+        mock.patch.dict(os.environ, running.environment(), clear=True),
+    ):
+        yield running
+
+
+@pytest.fixture(scope="session")
+def fake_gcs_server(sandbox, tmp_path_factory):
+    with servers.fake_gcs_server(tmp_path_factory.mktemp("gcs"), sandbox.environment()) as moved:
+        yield moved
+
+
+@pytest.fixture(scope="session")
+def local_bigquery(fake_gcs_server, tmp_path_factory):
+    with servers.local_bigquery(tmp_path_factory.mktemp("bigquery"), fake_gcs_server) as moved:
+        yield moved
+
+
+@pytest.fixture
+def bed(sandbox, tmp_path):
+    return Bed(sandbox.environment(), tmp_path)
+
+
+@pytest.fixture
+def outside(local_bigquery, tmp_path):
+    """A bed on local-bigquery and fake-gcs-server, in which the sandbox has no part."""
+    return Bed(local_bigquery, tmp_path)
