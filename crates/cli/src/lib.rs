@@ -1,1 +1,76 @@
-//! Moves data into and out of Google BigQuery.
+//! bqferry's command line: arguments in, an exit code out.
+
+mod commands;
+mod grid;
+mod report;
+mod session;
+
+use std::ffi::OsString;
+
+use bqferry_model::{Error, ErrorKind};
+use clap::Parser;
+
+use self::{commands::Command, report::Report, session::Connection};
+
+/// Moves data into and out of Google BigQuery: exact, safe to kill, and fast
+#[derive(Parser)]
+#[command(name = "bqferry", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Every command")]
+    connection: Connection,
+    /// Print the summary, notices and errors as JSON lines, and listings as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+/// How a command ended. The values are the exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    NeedsUser = 2,
+    Different = 3,
+}
+
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    let report = Report::new(cli.json);
+    // Tokio does only I/O, so a few threads serve it; codecs have a pool of their own.
+    let io_threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(4));
+    let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(io_threads).enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(cli.command.run(&cli.connection, &report));
+            // A thread may still be waiting on stdin or on a stalled pipe.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(cause) => Err(Error::io("cannot start", cause)),
+    };
+    let exit = match outcome {
+        Ok(exit) => exit,
+        Err(error) if error.kind == ErrorKind::OutputClosed => Exit::Done,
+        Err(error) => {
+            report.error(&error);
+            if error.needs_user() { Exit::NeedsUser } else { Exit::Failed }
+        }
+    };
+    exit as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_options_of_all_crates_fit_together() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -10,6 +10,7 @@ use std::{
 
 use bqferry_client::Client;
 use bqferry_model::{Error, Result};
+use tokio_util::sync::CancellationToken;
 
 use crate::{Budget, ByteSize};
 
@@ -23,6 +24,8 @@ pub struct Context {
     /// The bucket for extracts and staged loads.
     pub bucket: Option<String>,
     pub max_bytes_billed: Option<u64>,
+    /// Asks the run to clean up and end.
+    pub stop: CancellationToken,
     /// Shows the user a sentence about the run.
     pub on_notice: Arc<dyn Fn(&str) + Send + Sync>,
 }
@@ -47,8 +50,14 @@ pub struct Counter(AtomicU64);
 
 impl Context {
     pub fn new(client: Client, memory: ByteSize, on_notice: Arc<dyn Fn(&str) + Send + Sync>) -> Self {
-        let (budget, meter) = (Budget::new(memory), Arc::default());
-        Self { client, budget, meter, job_project: None, bucket: None, max_bytes_billed: None, on_notice }
+        let (budget, meter, stop) = (Budget::new(memory), Arc::default(), CancellationToken::new());
+        Self { client, budget, meter, stop, job_project: None, bucket: None, max_bytes_billed: None, on_notice }
+    }
+
+    /// For work that is counted apart, under what is left of the billing cap.
+    #[must_use]
+    pub fn with_fresh_meter(&self) -> Self {
+        Self { meter: Arc::default(), max_bytes_billed: self.billing_allowance(), ..self.clone() }
     }
 
     pub fn job_project<'a>(&'a self, data_project: &'a str) -> &'a str {
@@ -57,6 +66,12 @@ impl Context {
 
     pub fn notice(&self, message: impl Display) {
         (self.on_notice)(&message.to_string());
+    }
+
+    /// Waits for `work`, unless the run is asked to stop first.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let stopped = || Error::failed("interrupted").remedy("run the same command again to finish the work");
+        self.stop.run_until_cancelled(work).await.ok_or_else(stopped)?
     }
 
     /// What is left of `--max-bytes-billed`.
@@ -81,6 +96,11 @@ impl Context {
 impl Counter {
     pub fn add(&self, amount: u64) {
         self.0.fetch_add(amount, Relaxed);
+    }
+
+    /// Takes back up to `amount`, and returns how much that was.
+    pub fn take(&self, amount: u64) -> u64 {
+        self.0.update(Relaxed, Relaxed, |count| count.saturating_sub(amount)).min(amount)
     }
 
     pub fn set(&self, value: u64) {

@@ -1,14 +1,29 @@
 //! The one reader and the one writer behind every front end.
 
+pub mod access;
 mod context;
+mod conversion;
+pub mod copy;
+mod digest;
+pub mod discover;
 mod durable;
+mod files;
 mod memory;
+mod place;
 pub mod pool;
+pub mod read;
+pub mod rejects;
+mod rows;
+mod span;
 pub mod sql;
+pub mod verify;
 mod window;
 pub mod write;
 
 pub use context::{Context, Counter, Meter};
 pub use durable::Durable;
 pub use memory::{Budget, ByteSize};
+pub use place::Place;
+pub use rows::{Demand, Rows, Source, SourceOptions, Step};
+pub use span::Span;
 pub use window::Window;

@@ -7,7 +7,6 @@ use arrow::{
     buffer::BooleanBuffer,
     compute::filter_record_batch,
 };
-use serde::Serialize;
 
 use crate::{Error, Result};
 
@@ -39,14 +38,13 @@ enum Numbers {
     Each(Vec<u64>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Line,
     Row,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
     pub source: Arc<str>,
     pub unit: Unit,
@@ -98,6 +96,12 @@ impl Chunk {
     }
 }
 
+impl Unit {
+    pub fn name(self) -> &'static str {
+        if self == Self::Line { "line" } else { "row" }
+    }
+}
+
 impl Positions {
     /// Rows numbered one after another from `first`.
     pub fn counting(source: Arc<str>, unit: Unit, first: u64) -> Self {
@@ -122,8 +126,7 @@ impl Positions {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unit = if self.unit == Unit::Line { "line" } else { "row" };
-        write!(f, "{}, {unit} {}", self.source, self.number)
+        write!(f, "{}, {} {}", self.source, self.unit.name(), self.number)
     }
 }
 

@@ -1,8 +1,13 @@
 //! The one place that quotes SQL. Names and values reach a statement only through these functions.
 
+mod condition;
+pub(crate) mod publish;
+
 use std::fmt::Write;
 
 use bqferry_model::{TableRef, Type, text};
+
+pub use self::condition::users_condition;
 
 pub fn name(name: &str) -> String {
     quoted(name, '`')

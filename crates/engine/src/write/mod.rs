@@ -1,1 +1,33 @@
-//! The writer.
+//! The one writer. `docs/writing.md` describes its behaviour.
+//!
+//! A [`Target`] is the table with the user's options. A [`Writer`] takes chunks through a *screen*, hands them to a
+//! *method*, which stages them, and *publishes* them as the mode says. The *route* decides whether they need a
+//! *staging* table on the way. Every publication takes one job ID of a *series*, by which a [`Run`] or a
+//! [`CursorStore`] later learns whether it landed.
+
+mod cursor;
+mod evolution;
+mod ids;
+mod methods;
+mod options;
+mod partitions;
+mod publish;
+mod record;
+mod route;
+mod run;
+mod screen;
+mod series;
+mod staging;
+mod tables;
+mod target;
+mod verdict;
+mod writer;
+
+pub use self::{
+    cursor::CursorStore,
+    options::{NewColumns, StreamType, WriteMode, WriteOptions, WriteVia},
+    publish::{Prepared, Published},
+    run::{Fingerprint, Identity, Run, Session},
+    target::Target,
+    writer::Writer,
+};

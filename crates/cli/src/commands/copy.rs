@@ -1,0 +1,78 @@
+//! `bqferry copy`.
+
+use std::io::IsTerminal;
+
+use bqferry_engine::{
+    Context, Place,
+    copy::{CopyJob, CopyOptions, CopySource},
+};
+use bqferry_formats::Format;
+use bqferry_model::{Error, Result};
+use serde_json::json;
+
+use crate::{
+    Exit, grid,
+    report::{self, Report},
+    session,
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// bq://project/dataset/table, a file, a pattern, a folder, gs://bucket/path, or - for stdin
+    #[arg(value_name = "SOURCE", required = true)]
+    sources: Vec<Place>,
+    /// A table, a file, a folder that ends with /, gs://bucket/path, or - for stdout
+    #[arg(value_name = "DEST")]
+    destination: Place,
+    /// Print the plan, the bytes and the price, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    options: CopyOptions,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context, report: &Report) -> Result<Exit> {
+        let job =
+            CopyJob { source: CopySource::Places(self.sources), destination: self.destination, options: self.options };
+        if self.dry_run { preview(&job, context, report).await } else { run(&job, context, report).await }
+    }
+}
+
+pub async fn run(job: &CopyJob, context: &Context, report: &Report) -> Result<Exit> {
+    if job.destination == Place::Pipe && std::io::stdout().is_terminal() {
+        let kind = job.destination.kind(job.options.source.format)?;
+        if kind.compression.is_some() || matches!(kind.format, Format::Parquet | Format::Avro | Format::Arrow) {
+            return Err(
+                Error::invalid(format!("{kind} is not fit for a terminal")).remedy("redirect stdout, or name a file")
+            );
+        }
+    } else {
+        report.show_progress(context.meter.clone());
+    }
+    session::stop_on_signal(context)?;
+    let copied = job.run(context).await?;
+    let (rows, verify) = (report::rows(context.meter.rows_written.get()), job.options.verify);
+    let mut sentence = match &job.destination {
+        Place::Pipe => format!("Wrote {rows}"),
+        destination => format!("Copied {rows} to {destination}"),
+    };
+    match &copied.difference {
+        Some(difference) => report.error(&Error::failed(format!("--verify found a difference: {difference}"))),
+        None if verify => sentence += " and verified them",
+        None => {}
+    }
+    let exit = if copied.difference.is_some() { Exit::Different } else { Exit::Done };
+    report.summary(&context.meter, &sentence, if verify { json!({"verified": exit == Exit::Done}) } else { json!({}) });
+    copied.finish().await.map(|()| exit)
+}
+
+pub async fn preview(job: &CopyJob, context: &Context, report: &Report) -> Result<Exit> {
+    let preview = job.preview(context).await?;
+    grid::print(&preview.lines.join("\n"))?;
+    let details =
+        json!({"dry_run": true, "bytes_estimated": preview.bytes_billed, "dollars_estimated": preview.dollars});
+    report.summary(&context.meter, "Planned, and changed nothing,", details);
+    Ok(Exit::Done)
+}

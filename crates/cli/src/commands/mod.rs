@@ -1,0 +1,79 @@
+//! The subcommands. Each turns its arguments into a call of the engine, and prints the result.
+
+mod browse;
+mod check;
+mod copy;
+#[cfg(feature = "sandbox")]
+mod demo;
+mod query;
+mod verify;
+
+use bqferry_model::{Resource, Result, TableRef};
+use clap::CommandFactory;
+
+use crate::{Cli, Exit, grid, report::Report, session::Connection};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Copy rows between a table, files and a pipe
+    Copy(Box<copy::Args>),
+    /// Run GoogleSQL, and show its result or write it as `copy` does
+    Query(Box<query::Args>),
+    /// List a project's datasets, or a dataset's tables
+    Ls {
+        #[arg(value_name = "bq://P[/D]")]
+        place: Option<Resource>,
+    },
+    /// Show a table's columns; into a pipe, as the JSON that --schema reads
+    Schema {
+        #[arg(value_name = "bq://P/D/T")]
+        table: TableRef,
+    },
+    /// Show what these credentials can do, and how to grant what they cannot
+    Check {
+        #[arg(value_name = "bq://P/D[/T]")]
+        place: Resource,
+    },
+    /// Tell whether two places hold the same rows; exit with 3 if not
+    Verify(Box<verify::Args>),
+    /// Run a local, in-memory BigQuery
+    #[cfg(feature = "sandbox")]
+    Sandbox(bqferry_sandbox::Options),
+    /// Load, upsert, export and verify on a sandbox of its own, showing each command
+    #[cfg(feature = "sandbox")]
+    Demo {
+        /// A file of your own to use instead of the sample
+        file: Option<std::path::PathBuf>,
+    },
+    /// Print a script that makes a shell complete bqferry's commands
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub async fn run(self, connection: &Connection, report: &Report) -> Result<Exit> {
+        let open = || connection.open(report);
+        match self {
+            Self::Copy(args) => return args.run(&open()?, report).await,
+            Self::Query(args) => return args.run(&open()?, report).await,
+            Self::Verify(args) => return args.run(&open()?, report).await,
+            Self::Check { place } => return check::run(&open()?, report, place).await,
+            Self::Ls { place } => browse::list(&open()?, report, place).await?,
+            Self::Schema { table } => browse::schema(&open()?, report, &table).await?,
+            #[cfg(feature = "sandbox")]
+            Self::Sandbox(options) => {
+                let cannot_serve = |cause| bqferry_model::Error::io("cannot start the sandbox", cause);
+                bqferry_sandbox::serve(options)
+                    .await
+                    .map_err(|cause| cannot_serve(cause).remedy("choose a free --port"))?;
+            }
+            #[cfg(feature = "sandbox")]
+            Self::Demo { file } => return demo::run(file).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "bqferry", &mut script);
+                grid::print(&String::from_utf8_lossy(&script))?;
+            }
+        }
+        Ok(Exit::Done)
+    }
+}

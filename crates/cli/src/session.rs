@@ -1,0 +1,87 @@
+//! From the options that every command shares to a signed-in [`Context`].
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use bqferry_client::{Client, Credentials, Endpoints, Settings};
+use bqferry_engine::{Budget, ByteSize, Context};
+use bqferry_model::{Error, GcsPath, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Exit, report::Report};
+
+/// How long an interrupted run may take to clean up.
+const GRACE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Connection {
+    /// A service account's key, or another credentials file [default: Google's default credentials]
+    #[arg(long, global = true, value_name = "FILE")]
+    credentials: Option<PathBuf>,
+    /// Act as this service account
+    #[arg(long, global = true, value_name = "EMAIL")]
+    impersonate: Option<String>,
+    /// The project that runs and pays for jobs and read sessions [default: the one that holds the data]
+    #[arg(long, global = true, value_name = "PROJECT")]
+    job_project: Option<String>,
+    /// The Cloud Storage bucket for extracts and staged loads
+    #[arg(long, global = true, value_name = "NAME")]
+    bucket: Option<String>,
+    /// Refuse a query or a read session that would take the run's bill past this
+    #[arg(long, global = true, value_name = "SIZE")]
+    max_bytes_billed: Option<ByteSize>,
+    /// The memory to work in [default: 256MiB]
+    #[arg(long, global = true, value_name = "SIZE")]
+    memory: Option<ByteSize>,
+    /// The demo's own sandbox.
+    #[arg(skip)]
+    pub emulator: Option<String>,
+}
+
+impl Connection {
+    pub fn open(&self, report: &Report) -> Result<Context> {
+        let credentials = self.credentials.as_ref().map_or(Ok(Credentials::default()), Credentials::from_file)?;
+        let credentials =
+            self.impersonate.iter().fold(credentials, |credentials, email| credentials.impersonating(email));
+        let endpoints = self.emulator.as_deref().map_or_else(Endpoints::from_env, Endpoints::emulator)?;
+        let report = report.clone();
+        let on_notice = Arc::new(move |message: &str| report.notice(message));
+        let client =
+            Client::new(credentials, endpoints, Settings { on_notice: on_notice.clone(), ..Settings::from_env()? })?;
+        Ok(Context {
+            job_project: self.job_project.clone(),
+            bucket: self.bucket.as_deref().map(bucket_name).transpose()?,
+            max_bytes_billed: self.max_bytes_billed.map(|size| size.0),
+            ..Context::new(client, self.memory.unwrap_or(Budget::DEFAULT), on_notice)
+        })
+    }
+}
+
+fn bucket_name(given: &str) -> Result<String> {
+    match format!("gs://{}", given.trim_start_matches("gs://")).parse()? {
+        GcsPath { bucket, name } if name.is_empty() => Ok(bucket),
+        _ => Err(Error::invalid(format!("--bucket {given} names a path")).remedy("give the bucket's name alone")),
+    }
+}
+
+/// `--job-project`, else the project of the environment or the credentials.
+pub async fn default_project(context: &Context) -> Option<String> {
+    match &context.job_project {
+        Some(project) => Some(project.clone()),
+        None => context.client.default_project().await,
+    }
+}
+
+/// The first SIGINT or SIGTERM lets the run clean up. A second ends it at once, which is as safe as any kill.
+pub fn stop_on_signal(context: &Context) -> Result<()> {
+    let listen = |kind| signal(kind).map_err(|cause| Error::io("cannot listen for signals", cause));
+    let (mut interrupt, mut terminate, stop) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?, context.stop.clone());
+    tokio::spawn(async move {
+        let mut next = async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
+        next().await;
+        stop.cancel();
+        let _ = tokio::time::timeout(GRACE, next()).await;
+        std::process::exit(Exit::Failed as i32);
+    });
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! Runs the `bqferry` binary as a user does, against the sandbox.
+
+mod bed;
+mod changes;
+mod commands;
+mod conformance;
+mod cursor;
+mod files;
+mod read;
+mod resume;

@@ -1,0 +1,230 @@
+//! `copy`: one source, one destination, each row once.
+
+mod state;
+mod to_files;
+mod to_table;
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use bqferry_model::{Error, ErrorKind, Field, Result, Schema};
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ByteSize, Context, Place, Source, SourceOptions, Span, Window,
+    read::{Increment, Origin},
+    rejects::{RejectOptions, Rejects},
+    verify::Difference,
+    write::{WriteMode, WriteOptions},
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct CopyOptions {
+    #[command(flatten, next_help_heading = "What to read")]
+    #[serde(flatten)]
+    pub source: SourceOptions,
+    #[command(flatten, next_help_heading = "Only what is new")]
+    #[serde(flatten)]
+    pub increment: Increment,
+    /// Keep polling for new rows until interrupted
+    #[arg(long)]
+    pub follow: bool,
+    /// How long --follow waits between polls [default: 1m]
+    #[arg(long, value_name = "TIME", requires = "follow")]
+    pub interval: Option<Span>,
+    /// Keep the position in this file or gs:// object, instead of with the destination
+    #[arg(long, value_name = "FILE")]
+    pub state: Option<String>,
+    #[command(flatten, next_help_heading = "How to write")]
+    #[serde(flatten)]
+    pub write: WriteOptions,
+    /// The types of new columns, as a file of BigQuery's JSON schema
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
+    /// Rows for each part of a folder, measured before encoding; each part is a checkpoint [default: 512MiB]
+    #[arg(long, value_name = "SIZE")]
+    pub part_size: Option<ByteSize>,
+    /// Make a repeat of this run harmless, from any machine
+    #[arg(long, value_name = "ID")]
+    pub run_id: Option<String>,
+    #[command(flatten, next_help_heading = "Bad rows")]
+    #[serde(flatten)]
+    pub rejects: RejectOptions,
+    /// Read back what this run wrote, and exit with 3 if it differs
+    #[arg(long)]
+    pub verify: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum CopySource {
+    Places(Vec<Place>),
+    Query { sql: String, project: String },
+}
+
+#[derive(Clone, Debug)]
+pub struct CopyJob {
+    pub source: CopySource,
+    pub destination: Place,
+    pub options: CopyOptions,
+}
+
+/// A copy whose rows have all landed. Until [`Copied::finish`], running it again finds it done.
+#[derive(Default)]
+#[must_use]
+pub struct Copied {
+    /// What `--verify` found.
+    pub difference: Option<Difference>,
+    /// The rows are those of an interrupted run's snapshot.
+    continued: bool,
+    forget: Option<BoxFuture<'static, Result<()>>>,
+}
+
+/// What a copy would do, and what it would bill.
+pub struct Preview {
+    pub lines: Vec<String>,
+    pub bytes_billed: u64,
+    pub dollars: f64,
+}
+
+impl Copied {
+    /// Deletes the run's record. It is the last act, so the caller reports first.
+    pub async fn finish(self) -> Result<()> {
+        match self.forget {
+            Some(forget) => forget.await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl CopyJob {
+    pub async fn run(&self, context: &Context) -> Result<Copied> {
+        self.check()?;
+        let mut copied = self.once(context).await?;
+        if copied.continued && copied.difference.is_none() && self.options.increment.is_on() {
+            copied.finish().await?;
+            copied = self.once(context).await?;
+        }
+        let interval = self.options.interval.map_or(Duration::from_secs(60), |span| span.0);
+        while self.options.follow && copied.difference.is_none() {
+            std::mem::take(&mut copied).finish().await?;
+            if context.stop.run_until_cancelled(tokio::time::sleep(interval)).await.is_none() {
+                break;
+            }
+            match self.once(context).await {
+                Ok(poll) => copied = poll,
+                Err(_) if context.stop.is_cancelled() => break,
+                Err(error) if matches!(error.kind, ErrorKind::Transient | ErrorKind::UnknownOutcome) => {
+                    context
+                        .notice(format_args!("this poll failed, and the next will make up for it: {}", error.message));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(copied)
+    }
+
+    /// Checks and prices the copy without reading a table or writing anything.
+    pub async fn preview(&self, context: &Context) -> Result<Preview> {
+        self.check()?;
+        let source = self.find_source(context).await?;
+        let mut preview = match &source {
+            Source::BigQuery(plan) => {
+                let estimate = plan.estimate(context).await?;
+                Preview { lines: estimate.lines, bytes_billed: estimate.bytes, dollars: estimate.dollars }
+            }
+            Source::Files(inputs) => Preview { lines: vec![format!("read {inputs}")], bytes_billed: 0, dollars: 0.0 },
+        };
+        if self.options.increment.is_on() {
+            preview.lines.push("that is the first run's read; a later one reads only what is new".into());
+        }
+        preview.lines.push(match &self.destination {
+            Place::Table(table) => to_table::describe(self, context, source, table).await?,
+            _ => to_files::describe(self).await?,
+        });
+        Ok(preview)
+    }
+
+    async fn once(&self, context: &Context) -> Result<Copied> {
+        let mut rejects = Rejects::open(context, &self.options.rejects)?;
+        match &self.destination {
+            Place::Table(table) => to_table::copy(self, context, table, &mut rejects).await,
+            _ => to_files::copy(self, context, &mut rejects).await,
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let CopyOptions { source, increment, follow, state, write, .. } = &self.options;
+        let from_table = matches!(&self.source, CopySource::Places(places) if matches!(places[..], [Place::Table(_)]));
+        let keeps_rows = self.destination.is_folder() || matches!(self.destination, Place::Table(_));
+        let replaces = matches!(write.mode, WriteMode::Overwrite | WriteMode::ReplacePartitions);
+        let refuse = |cause: &str, remedy: &str| Err(Error::invalid(cause).remedy(remedy));
+        if !increment.is_on() {
+            return match *follow || increment.lookback.is_some() {
+                true => refuse("nothing tells which rows are new", "add --cursor COLUMN"),
+                false => Ok(()),
+            };
+        }
+        if !from_table {
+            refuse("--cursor and --changes need a table or a view as the source", "leave them out")
+        } else if source.read.rows.limit.is_some() {
+            refuse("with --limit the position would move past rows that were never read", "leave out --limit")
+        } else if keeps_rows && replaces {
+            refuse("this --mode would replace the earlier rows with only the new ones", "use append or upsert")
+        } else if !keeps_rows && state.is_none() {
+            refuse("a file or a pipe has no place for the position", "add --state FILE, or copy into a folder")
+        } else if *follow && !keeps_rows && !self.destination.is_stream() {
+            refuse("--follow cannot add to one file", "copy into a folder, a table or a pipe")
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn find_source(&self, context: &Context) -> Result<Source> {
+        match &self.source {
+            CopySource::Places(places) => {
+                // Beside files, --from and --until speak of the destination's partitions.
+                let mut options = self.options.source.clone();
+                if self.options.write.mode == WriteMode::ReplacePartitions && !matches!(places[..], [Place::Table(_)]) {
+                    options.read.rows.window = Window::default();
+                }
+                Source::find(context, places, &options).await
+            }
+            CopySource::Query { sql, project } => {
+                let origin = Origin::Query { sql: sql.clone(), project: project.clone() };
+                Source::plan(context, origin, &self.options.source).await
+            }
+        }
+    }
+
+    fn source_name(&self) -> String {
+        match &self.source {
+            CopySource::Places(places) => places.iter().map(|p| p.absolute().to_string()).collect::<Vec<_>>().join(" "),
+            CopySource::Query { sql, project } => format!("{project}: {sql}"),
+        }
+    }
+
+    /// The same for two runs exactly when they move the same rows to the same place. Options that only say how
+    /// are left out, so that a run can be finished with other ones.
+    fn identity(&self) -> String {
+        let CopyOptions { source, increment, write, schema, run_id, .. } = &self.options;
+        let destination = matches!(self.destination, Place::Table(_)).then(|| self.destination.to_string());
+        let (rows, how) = ((&source.read.rows, &source.text, source.format, increment), (write.mode, &write.key));
+        serde_json::json!([self.source_name(), destination, rows, how, write.partition_by, schema, run_id]).to_string()
+    }
+
+    fn declared_schema(&self) -> Result<Option<Schema>> {
+        let Some(path) = &self.options.schema else { return Ok(None) };
+        let text =
+            fs::read_to_string(path).map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?;
+        let schema = Schema::from_json(&text).and_then(|schema| schema.check().map(|()| schema));
+        schema.map(Some).map_err(|error| error.at(path.display()))
+    }
+}
+
+/// The columns of `first`, then those of `second` that it lacks.
+fn united(first: Option<&Schema>, second: &Schema) -> Schema {
+    let first = first.map_or(&[][..], |schema| &schema.fields);
+    let added = second.fields.iter().filter(|field| Field::position(first, &field.name).is_none());
+    Schema::new(first.iter().chain(added).cloned().collect())
+}

@@ -1,0 +1,94 @@
+//! What a copy into files remembers between runs. This is a stored format; see `docs/stored-formats.md`.
+
+use std::collections::BTreeMap;
+
+use bqferry_model::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    files::{Attempt, Location, StateFile},
+    read::{Mark, Pass},
+};
+
+const VERSION: u32 = 1;
+const REMEMBERED_RUN_IDS: usize = 1000;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    version: u32,
+    /// How far each incremental source has been copied.
+    pub marks: BTreeMap<String, Mark>,
+    /// The latest `--run-id`s that have ended.
+    pub finished: Vec<String>,
+    pub run: Option<OpenRun>,
+}
+
+/// A copy into a folder that has begun and not ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenRun {
+    pub command: String,
+    pub attempts: Vec<Attempt>,
+    /// The read as it stood when the attempts' parts were whole.
+    pub pass: Option<Pass>,
+    /// All parts are whole; only tidying is left.
+    pub complete: bool,
+}
+
+/// A state, and the file that holds it for as long as this run has it.
+pub struct Saved {
+    pub state: State,
+    file: StateFile,
+    in_doubt: bool,
+}
+
+impl Saved {
+    pub async fn open(location: Location) -> Result<Self> {
+        let name = location.to_string();
+        let (file, bytes) = StateFile::open(location).await?;
+        let state = bytes.map_or(Ok(State::default()), |bytes| State::parse(&bytes)).map_err(|error| error.at(name))?;
+        Ok(Self { state, file, in_doubt: false })
+    }
+
+    /// A state with nothing to remember leaves no file.
+    pub async fn save(&mut self) -> Result<()> {
+        let State { version, marks, finished, run } = &mut self.state;
+        *version = VERSION;
+        finished.drain(..finished.len().saturating_sub(REMEMBERED_RUN_IDS));
+        self.in_doubt = true;
+        match marks.is_empty() && finished.is_empty() && run.is_none() {
+            true => self.file.remove().await?,
+            false => self.file.save(serde_json::to_vec_pretty(&self.state).map_err(Error::failed)?).await?,
+        }
+        self.in_doubt = false;
+        Ok(())
+    }
+
+    /// Whether the last save failed, so that the file may hold either state.
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
+    }
+}
+
+impl State {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let damaged = |cause| {
+            Error::invalid(format!("not a state that bqferry wrote: {cause}"))
+                .remedy("restore it, or remove it together with the rows that it covers to start afresh")
+        };
+        match serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.version {
+            VERSION => serde_json::from_slice(bytes).map_err(damaged),
+            other => Err(Error::invalid(format!("the state has format version {other}")).remedy("upgrade bqferry")),
+        }
+    }
+
+    /// The state of a table destination, which holds the mark of one source.
+    pub fn of_mark(source: String, mark: Mark) -> String {
+        let state = Self { version: VERSION, marks: [(source, mark)].into(), ..Self::default() };
+        serde_json::to_string(&state).expect("a state is plain data")
+    }
+}

@@ -1,0 +1,324 @@
+//! A copy into a file, a pipe or a folder.
+
+use std::sync::Arc;
+
+use bqferry_formats::{FileKind, encode::Encoder};
+use bqferry_model::{Chunk, Error, Result, Schema};
+use futures::FutureExt;
+
+use super::{
+    Copied, CopyJob,
+    state::{OpenRun, Saved},
+    united,
+};
+use crate::{
+    Context, Demand, Durable, Rows, Source, Step,
+    files::{Attempt, Folder, Inputs, Location, Output},
+    read::Checkpoint,
+    rejects::Rejects,
+    verify::{Match, Written},
+    write::WriteMode,
+};
+
+const STATE_NAME: &str = "_bqferry_state.json";
+const PART_BYTES: u64 = 512 << 20;
+
+pub async fn describe(job: &CopyJob) -> Result<String> {
+    let replacing = if job.options.write.mode == WriteMode::Overwrite { ", replacing what is there" } else { "" };
+    Ok(format!("write {} to {}{replacing}", check(job)?, job.destination))
+}
+
+fn check(job: &CopyJob) -> Result<FileKind> {
+    let (write, destination) = (&job.options.write, &job.destination);
+    let for_tables = [
+        ("this --mode", !matches!(write.mode, WriteMode::Append | WriteMode::Overwrite)),
+        ("--key", !write.key.is_empty()),
+        ("--write-via", write.write_via != Default::default()),
+        ("--cluster-by", !write.cluster_by.is_empty()),
+        ("--delete-when", write.delete_when.is_some()),
+    ];
+    if let Some((option, _)) = for_tables.iter().find(|(_, given)| *given) {
+        return Err(Error::invalid(format!("{option} applies to a table, and the destination is {destination}"))
+            .remedy("leave it out"));
+    }
+    let for_folders =
+        [("--partition-by", write.partition_by.is_some()), ("--part-size", job.options.part_size.is_some())];
+    if let Some((option, _)) = for_folders.iter().find(|(_, given)| *given && !destination.is_folder()) {
+        return Err(Error::invalid(format!("{option} needs a folder")).remedy("end the destination with /"));
+    }
+    if job.options.verify && destination.is_stream() {
+        return Err(Error::invalid("--verify cannot read a pipe back").remedy("copy into a file"));
+    }
+    destination.kind(job.options.source.format)
+}
+
+pub async fn copy(job: &CopyJob, context: &Context, rejects: &mut Rejects) -> Result<Copied> {
+    let kind = check(job)?;
+    let location = Location::new(context, &job.destination)?;
+    let source = job.find_source(context).await?;
+    if let Source::Files(inputs) = &source
+        && job.destination.is_folder()
+        && inputs.any_within(&location)
+    {
+        return Err(Error::invalid(format!("{location} holds the source itself")).remedy("copy into another folder"));
+    }
+    let state_location = match &job.options.state {
+        Some(state) => Some(Location::new(context, &state.parse()?)?),
+        None => job.destination.is_folder().then(|| location.join(STATE_NAME)),
+    };
+    let saved = match state_location {
+        Some(location) => Some(Saved::open(location).await?),
+        None => None,
+    };
+    let mut copy = ToFiles { job, context, kind, location, saved, sink: None, written: None };
+    if copy.has_run_before() {
+        context.notice("a run with this --run-id has already ended; nothing was copied");
+        return Ok(Copied::default());
+    }
+    let complete = copy.recover().await?;
+    let continued = copy.run().is_some_and(|run| run.pass.is_some());
+    if !complete {
+        let outcome = copy.move_rows(source, rejects).await;
+        if outcome.is_err() {
+            copy.clean_up().await;
+        }
+        outcome?;
+    }
+    Ok(Copied { continued, ..copy.conclude().await? })
+}
+
+struct ToFiles<'a> {
+    job: &'a CopyJob,
+    context: &'a Context,
+    kind: FileKind,
+    location: Location,
+    saved: Option<Saved>,
+    sink: Option<Sink>,
+    written: Option<Written>,
+}
+
+enum Sink {
+    File(Output),
+    Folder(Box<Folder>),
+}
+
+impl ToFiles<'_> {
+    fn replaces(&self) -> bool {
+        self.job.options.write.mode == WriteMode::Overwrite
+    }
+
+    fn run(&mut self) -> Option<&mut OpenRun> {
+        self.saved.as_mut()?.state.run.as_mut()
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        match &mut self.saved {
+            Some(saved) => saved.save().await,
+            None => Ok(()),
+        }
+    }
+
+    fn has_run_before(&self) -> bool {
+        self.saved
+            .as_ref()
+            .zip(self.job.options.run_id.as_ref())
+            .is_some_and(|(saved, id)| saved.state.finished.contains(id))
+    }
+
+    /// Makes the folder agree with its checkpoint, and says whether that already covers every row.
+    async fn recover(&mut self) -> Result<bool> {
+        if !self.job.destination.is_folder() {
+            return self.location.check_free(self.replaces()).await.map(|()| false);
+        }
+        let (command, state) = (self.job.identity(), &mut self.saved.as_mut().expect("a folder has a state").state);
+        let fresh = OpenRun { command: command.clone(), attempts: Vec::new(), pass: None, complete: false };
+        let run = state.run.get_or_insert(fresh.clone());
+        if run.complete && (run.command != command || self.job.options.increment.is_on()) {
+            *run = fresh;
+        }
+        let Some(run) = self.run().filter(|run| !run.attempts.is_empty()).cloned() else { return Ok(false) };
+        // Saving first takes the folder from any run that still thinks that it has it.
+        self.save().await?;
+        let intact = Folder::trim(&self.location, &run.attempts).await?;
+        if run.command == command && intact {
+            self.context.notice("going on from where an interrupted run stopped");
+            return Ok(run.complete);
+        }
+        self.context.notice("removing the parts of an interrupted run that cannot be continued");
+        self.discard_parts().await?;
+        self.run().expect("a folder has a run").command = command;
+        Ok(false)
+    }
+
+    async fn discard_parts(&mut self) -> Result<()> {
+        let Some(run) = self.run() else { return Ok(()) };
+        run.attempts.iter_mut().for_each(|attempt| attempt.parts = 0);
+        (run.pass, run.complete) = (None, false);
+        let attempts = run.attempts.clone();
+        self.save().await?;
+        Folder::trim(&self.location, &attempts).await.map(drop)
+    }
+
+    async fn move_rows(&mut self, source: Source, rejects: &mut Rejects) -> Result<()> {
+        let (job, declared) = (self.job, self.job.declared_schema()?);
+        let mark = self.saved.as_ref().and_then(|saved| saved.state.marks.get(&job.source_name()));
+        let resume = Checkpoint { mark: mark.cloned(), pass: self.run().and_then(|run| run.pass.clone()) };
+        let (can_restart, increment) = (!job.destination.is_stream(), job.options.increment.clone());
+        let demand = Demand { known: declared.as_ref(), can_restart, increment, key: &[], resume };
+        let mut rows = source.open(self.context, &job.options.source, demand).await?;
+        let outcome = self.pump(&mut rows, declared.as_ref(), rejects).await;
+        rows.close().await;
+        outcome
+    }
+
+    async fn pump(&mut self, rows: &mut Rows, declared: Option<&Schema>, rejects: &mut Rejects) -> Result<()> {
+        self.open_sink(rows, declared).await?;
+        let mut count = 0;
+        loop {
+            match rows.next().await? {
+                Step::Rows(mut chunk) => {
+                    rejects.add(std::mem::take(&mut chunk.rejects))?;
+                    count += chunk.rows() as u64;
+                    self.write(chunk, rows).await?;
+                }
+                Step::Restart if self.job.destination.is_stream() => {
+                    if count > 0 {
+                        self.context
+                            .notice(format_args!("the {count} rows already sent to the pipe will be sent again"));
+                    }
+                    rows.convert_to(united(declared, rows.schema()))?;
+                    self.context.meter.rows_read.add(std::mem::take(&mut count));
+                }
+                Step::Restart => {
+                    self.abandon_sink().await;
+                    self.discard_parts().await?;
+                    rejects.reset()?;
+                    self.context.meter.rows_written.take(std::mem::take(&mut count));
+                    self.open_sink(rows, declared).await?;
+                }
+                Step::End => break,
+            }
+        }
+        rejects.sync()?;
+        self.commit(rows).await
+    }
+
+    async fn open_sink(&mut self, rows: &mut Rows, declared: Option<&Schema>) -> Result<()> {
+        rows.convert_to(united(declared, rows.schema()))?;
+        let (job, schema, location) = (self.job, rows.schema(), self.location.clone());
+        self.written = job.options.verify.then(|| Written::new(schema, &[], None));
+        if !job.destination.is_folder() {
+            let (encoder, draft) = (Arc::new(Encoder::new(self.kind, schema)?), location.create(self.replaces())?);
+            let memory = self.context.budget.for_destination();
+            self.sink = Some(Sink::File(Output::new(encoder, draft, location.to_string(), memory)));
+            return Ok(());
+        }
+        let (attempt, partition_by) = (Attempt::start(), job.options.write.partition_by.as_deref());
+        let part_bytes = job.options.part_size.map_or(PART_BYTES, |size| size.0) as usize;
+        let folder = Folder::new(self.context, location, self.kind, schema, partition_by, part_bytes, attempt.clone())?;
+        self.sink = Some(Sink::Folder(Box::new(folder)));
+        let run = self.run().expect("a folder has a run");
+        run.attempts.retain(|earlier| earlier.parts > 0);
+        run.attempts.push(attempt);
+        self.save().await
+    }
+
+    async fn write(&mut self, chunk: Chunk, rows: &Rows) -> Result<()> {
+        if chunk.rows() == 0 {
+            return Ok(());
+        }
+        self.context.meter.rows_written.add(chunk.rows() as u64);
+        if let Some(written) = &mut self.written {
+            written.add(&chunk).await?;
+        }
+        match self.sink.as_mut().expect("the sink is open") {
+            Sink::File(file) => self.context.unless_stopped(file.write(chunk.batch, chunk.share)).await,
+            Sink::Folder(folder) => {
+                folder.write(chunk).await?;
+                if !folder.is_due() {
+                    return Ok(());
+                }
+                let (attempt, durable) = folder.settle().await?;
+                let Some(checkpoint) = rows.feed().and_then(|feed| feed.checkpoint(&durable)) else { return Ok(()) };
+                self.record(attempt).pass = checkpoint.pass;
+                self.save().await
+            }
+        }
+    }
+
+    fn record(&mut self, attempt: Attempt) -> &mut OpenRun {
+        let run = self.run().expect("a folder has a run");
+        run.attempts.pop();
+        run.attempts.push(attempt);
+        run
+    }
+
+    /// Finishes the last file, then saves in one step that the run is complete and how far its source has been read.
+    async fn commit(&mut self, rows: &Rows) -> Result<()> {
+        let durable: Durable = match self.sink.take().expect("the sink is open") {
+            Sink::File(file) => file.commit().await?,
+            Sink::Folder(mut folder) => {
+                let has_parts = self.run().is_some_and(|run| run.attempts.iter().any(|attempt| attempt.parts > 0));
+                if !has_parts && !self.job.options.increment.is_on() {
+                    folder.ensure_any_part().await?;
+                }
+                let (attempt, durable) = folder.settle().await?;
+                let run = self.record(attempt);
+                (run.pass, run.complete) = (None, true);
+                durable
+            }
+        };
+        if let Some(saved) = &mut self.saved
+            && let Some(mark) = rows.feed().and_then(|feed| feed.checkpoint(&durable)?.mark)
+        {
+            saved.state.marks.insert(self.job.source_name(), mark);
+        }
+        self.save().await
+    }
+
+    async fn abandon_sink(&mut self) {
+        match self.sink.take() {
+            // A pipe holds nothing to remove, and its reader may never take the next write.
+            Some(Sink::File(file)) if !self.job.destination.is_stream() => file.abandon().await,
+            Some(Sink::Folder(folder)) => folder.abandon().await,
+            _ => {}
+        }
+    }
+
+    /// After a failure, keeps what a checkpoint covers and nothing else. What this misses, the next run removes.
+    async fn clean_up(&mut self) {
+        self.abandon_sink().await;
+        // After a failed save there is no telling which checkpoint is the stored one.
+        let Some(saved) = self.saved.as_mut().filter(|saved| !saved.is_in_doubt()) else { return };
+        let Some(run) = &saved.state.run else { return };
+        if Folder::trim(&self.location, &run.attempts).await.is_ok() && run.pass.is_none() && !run.complete {
+            saved.state.run = None;
+            let _ = saved.save().await;
+        }
+    }
+
+    async fn conclude(mut self) -> Result<Copied> {
+        let attempts = self.run().map(|run| run.attempts.clone()).unwrap_or_default();
+        let difference = match self.written.take() {
+            Some(written) => {
+                let files = match attempts.last() {
+                    Some(ours) => Some(Folder::written_by(&self.location, ours).await?),
+                    None => None,
+                };
+                let inputs = Inputs::written(&self.location, files, self.kind);
+                written.check(self.context, Source::Files(inputs), Match::Exactly, 0).await?
+            }
+            None => None,
+        };
+        if self.replaces() && self.job.destination.is_folder() {
+            Folder::remove_others(&self.location, &attempts).await?;
+        }
+        let run_id = self.job.options.run_id.clone();
+        let forget = self.saved.map(|mut saved| async move {
+            saved.state.finished.extend(run_id);
+            saved.state.run = None;
+            saved.save().await
+        });
+        Ok(Copied { difference, continued: false, forget: forget.map(FutureExt::boxed) })
+    }
+}

@@ -1,0 +1,207 @@
+//! A copy into a table: all of its rows or none, and its cursor with them.
+
+use bqferry_model::{Chunk, Field, Result, Schema, TableRef};
+use futures::FutureExt;
+
+use super::{Copied, CopyJob, state::State, united};
+use crate::{
+    Context, Demand, Rows, Source, Step, Window,
+    read::{CHANGE_COLUMNS, Changes, Checkpoint, Plan},
+    rejects::Rejects,
+    verify::{Match, Written},
+    write::{CursorStore, Fingerprint, Identity, Prepared, Published, Run, Target, WriteMode, WriteOptions, Writer},
+};
+
+/// Checks the options against the table, and reads enough of a file to know its columns.
+pub async fn describe(job: &CopyJob, context: &Context, source: Source, table: &TableRef) -> Result<String> {
+    let (target, declared) = (find_target(job, context, &source, table).await?, job.declared_schema()?);
+    let incoming = match source {
+        Source::BigQuery(plan) => plan.columns(context).await?,
+        files => {
+            let known = known_types(&target, declared.as_ref());
+            let demand = Demand { known: known.as_ref(), can_restart: true, ..Demand::default() };
+            files.open(context, &job.options.source, demand).await?.schema().clone()
+        }
+    };
+    target.describe(&with_declared(&target, declared.as_ref(), &incoming))
+}
+
+pub async fn copy(job: &CopyJob, context: &Context, table: &TableRef, rejects: &mut Rejects) -> Result<Copied> {
+    let (source, declared) = (job.find_source(context).await?, job.declared_schema()?);
+    let target = find_target(job, context, &source, table).await?;
+    let mut cursors = match job.options.increment.is_on() {
+        true => Some(CursorStore::open(context, &target, &job.source_name()).await?),
+        false => None,
+    };
+    if job.options.state.is_some() {
+        context.notice("--state is not used: a table keeps its position beside its rows, and commits both at once");
+    }
+    let saved =
+        cursors.as_ref().and_then(CursorStore::state).map(|state| State::parse(state.as_bytes())).transpose()?;
+    let mark = saved.and_then(|mut state| state.marks.remove(&job.source_name()));
+
+    let run = Run::begin(context, &target, identity(job, &source)).await?;
+    if let Some(published) = run.already_published() {
+        context.notice(format_args!(
+            "an earlier attempt of this run has already written its {} rows",
+            published.rows_written
+        ));
+        return Ok(Copied { forget: Some(async { run.finish() }.boxed()), ..Copied::default() });
+    }
+    let known = known_types(&target, declared.as_ref());
+    let (increment, resume) = (job.options.increment.clone(), Checkpoint { mark, pass: None });
+    let demand = Demand { known: known.as_ref(), can_restart: true, increment, key: target.key(), resume };
+    let mut rows = source.open(context, &job.options.source, demand).await?;
+    let mut copy = ToTable { job, context, target: &target, run: &run, declared, written: None, refused: 0 };
+    let published = copy.move_rows(&mut rows, cursors.as_mut(), rejects).await;
+    rows.close().await;
+    let Published { rows_written, rows_superseded, .. } = published?;
+    context.meter.rows_written.add(rows_written);
+    context.meter.rows_superseded.add(rows_superseded);
+
+    let mut difference = None;
+    if let Some(written) = copy.written.filter(|written| !written.schema.fields.is_empty()) {
+        let rule = match mode(job) {
+            WriteMode::Overwrite => Match::Exactly,
+            WriteMode::Upsert => Match::LastByKey,
+            WriteMode::Append | WriteMode::ReplacePartitions => Match::Among,
+        };
+        let plan = Plan::of_whole_table(context, table, &written.schema).await?;
+        difference = written.check(context, Source::BigQuery(Box::new(plan)), rule, copy.refused).await?;
+    }
+    Ok(Copied { difference, continued: false, forget: Some(async { run.finish() }.boxed()) })
+}
+
+/// Changes are applied, not appended.
+fn mode(job: &CopyJob) -> WriteMode {
+    if job.options.increment.changes == Some(Changes::All) { WriteMode::Upsert } else { job.options.write.mode }
+}
+
+async fn find_target(job: &CopyJob, context: &Context, source: &Source, table: &TableRef) -> Result<Target> {
+    let mut options = WriteOptions { mode: mode(job), ..job.options.write.clone() };
+    if let Source::BigQuery(plan) = source
+        && options.mode == WriteMode::Upsert
+        && options.key.is_empty()
+        && context.client.find_table(table).await?.is_none_or(|found| found.primary_key().is_empty())
+    {
+        options.key = plan.key().to_vec();
+    }
+    let window = if options.mode == WriteMode::ReplacePartitions {
+        job.options.source.read.rows.window.clone()
+    } else {
+        Window::default()
+    };
+    Target::find(context, table.clone(), &options, &window).await
+}
+
+fn identity(job: &CopyJob, source: &Source) -> Identity {
+    let (fingerprint, repeatable) = match source {
+        Source::Files(inputs) => (inputs.fingerprint(), inputs.fingerprint().is_some()),
+        // A cursor that is committed with the rows already makes a repeat harmless.
+        Source::BigQuery(_) => (None, !job.options.increment.is_on()),
+    };
+    Identity {
+        command: job.identity(),
+        fingerprint: fingerprint.map(|[portable, local]| Fingerprint { portable, local }),
+        run_id: job.options.run_id.clone().filter(|_| !job.options.increment.is_on()),
+        repeatable,
+        continuous: job.options.follow,
+    }
+}
+
+/// The table's own types come first; `--schema` speaks of the other columns.
+fn known_types(target: &Target, declared: Option<&Schema>) -> Option<Schema> {
+    declared.map(|declared| united(target.schema(), declared)).or_else(|| target.schema().cloned())
+}
+
+/// The incoming columns, after those that `--schema` declares and the table lacks.
+fn with_declared(target: &Target, declared: Option<&Schema>, incoming: &Schema) -> Schema {
+    let is_new =
+        |field: &&Field| target.schema().is_none_or(|table| Field::position(&table.fields, &field.name).is_none());
+    let new = declared.map(|declared| Schema::new(declared.fields.iter().filter(is_new).cloned().collect()));
+    united(new.as_ref(), incoming)
+}
+
+struct ToTable<'a> {
+    job: &'a CopyJob,
+    context: &'a Context,
+    target: &'a Target,
+    run: &'a Run,
+    declared: Option<Schema>,
+    written: Option<Written>,
+    /// The rows that BigQuery refused after we had accepted them.
+    refused: u64,
+}
+
+impl ToTable<'_> {
+    async fn move_rows(
+        &mut self,
+        rows: &mut Rows,
+        cursors: Option<&mut CursorStore>,
+        rejects: &mut Rejects,
+    ) -> Result<Published> {
+        loop {
+            let mut writer = self.open_writer(rows).await?;
+            let prepared = match self.stage(rows, &mut writer, rejects).await {
+                Ok(Some(prepared)) => prepared,
+                unfinished => {
+                    writer.abort().await;
+                    unfinished?;
+                    rejects.reset()?;
+                    continue;
+                }
+            };
+            return match cursors.zip(rows.feed().and_then(|feed| feed.final_mark())) {
+                Some((cursors, mark)) => {
+                    writer.publish_with_cursor(prepared, cursors, State::of_mark(self.job.source_name(), mark)).await
+                }
+                None => writer.publish(prepared).await,
+            };
+        }
+    }
+
+    async fn open_writer(&mut self, rows: &mut Rows) -> Result<Writer> {
+        let mut incoming = rows.schema().clone();
+        if self.job.options.increment.changes.is_some() {
+            incoming.fields.retain(|field| !CHANGE_COLUMNS.contains(&field.name.as_str()));
+        }
+        let columns = self.target.columns_for(&with_declared(self.target, self.declared.as_ref(), &incoming))?;
+        rows.convert_to(columns.clone())?;
+        let delete_when = self.job.options.write.delete_when.as_deref();
+        (self.written, self.refused) =
+            (self.job.options.verify.then(|| Written::new(&columns, self.target.key(), delete_when)), 0);
+        Writer::open(self.context, self.target, self.run, columns).await
+    }
+
+    /// `None` if the source has started again.
+    async fn stage(&mut self, rows: &mut Rows, writer: &mut Writer, rejects: &mut Rejects) -> Result<Option<Prepared>> {
+        loop {
+            match rows.next().await? {
+                Step::Rows(mut chunk) => {
+                    rejects.add(std::mem::take(&mut chunk.rejects))?;
+                    self.write(writer, chunk).await?;
+                    self.collect(writer, rejects)?;
+                }
+                Step::Restart => return Ok(None),
+                Step::End => {
+                    let prepared = self.context.unless_stopped(writer.prepare()).await?;
+                    self.collect(writer, rejects)?;
+                    return rejects.sync().map(|()| Some(prepared));
+                }
+            }
+        }
+    }
+
+    async fn write(&mut self, writer: &mut Writer, chunk: Chunk) -> Result<()> {
+        if let Some(written) = &mut self.written {
+            written.add(&chunk).await?;
+        }
+        self.context.unless_stopped(writer.write(chunk)).await
+    }
+
+    fn collect(&mut self, writer: &mut Writer, rejects: &mut Rejects) -> Result<()> {
+        let refused = writer.take_rejects();
+        self.refused += refused.len() as u64;
+        rejects.add(refused)
+    }
+}

@@ -1,0 +1,19 @@
+//! Files as sources and destinations, on disk or in Cloud Storage.
+
+mod folder;
+mod hive;
+mod inputs;
+pub(crate) mod local;
+mod location;
+mod output;
+mod source;
+mod state;
+
+pub use self::{
+    folder::{Attempt, Folder, size_of_rows},
+    inputs::Inputs,
+    location::Location,
+    output::Output,
+    source::FileSource,
+    state::StateFile,
+};

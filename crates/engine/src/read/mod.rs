@@ -1,0 +1,20 @@
+//! The one reader: a [`Plan`] starts as tasks, a [`Feed`] hands out their rows, and a [`Checkpoint`] resumes them.
+
+mod changes;
+mod cursor;
+mod extract;
+mod feed;
+mod options;
+mod plan;
+mod progress;
+mod query;
+mod reader;
+mod staging;
+mod storage;
+
+pub use self::{
+    changes::CHANGE_COLUMNS,
+    feed::{Checkpoint, Feed, Mark, Pass},
+    options::{Changes, Increment, ReadOptions, ReadVia, RowChoice},
+    plan::{Estimate, Origin, Plan},
+};

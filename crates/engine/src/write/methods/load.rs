@@ -1,0 +1,80 @@
+//! A load job whose file is uploaded while it is being encoded.
+
+use std::sync::Arc;
+
+use bqferry_client::{Client, FileFormat, JobConfig, JobRef, Labels, LoadJob, Submitted, Upload};
+use bqferry_formats::{Format, encode::LoadEncoder};
+use bqferry_model::{Error, Result, Schema};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt};
+
+use super::{Chunks, Delivered, Delivery, encoded};
+use crate::write::{
+    series::{Landed, Series},
+    verdict::Role,
+};
+
+/// BigQuery's limit on the files of one load job.
+const MOST_BYTES: u64 = 15_000_000_000_000;
+
+/// The format in which a load of these columns travels.
+pub fn format(columns: &Schema) -> FileFormat {
+    if LoadEncoder::new(columns).format() == Format::Avro { FileFormat::Avro } else { FileFormat::NewlineDelimitedJson }
+}
+
+pub(super) fn check_size(bytes: u64) -> Result<()> {
+    if bytes > MOST_BYTES {
+        return Err(Error::invalid("the input is larger than the 15 TB that one load job takes")
+            .remedy("copy it in several parts, or use --write-via storage --stream-type committed"));
+    }
+    Ok(())
+}
+
+pub struct HeldUpload {
+    client: Client,
+    config: JobConfig,
+    room: usize,
+    upload: Option<Upload<Submitted>>,
+    /// The whole file, if it is small, so that a job that fails for a passing reason can be run again.
+    kept: Option<Vec<Bytes>>,
+}
+
+pub(super) async fn deliver(delivery: Delivery, job: LoadJob, series: Series, chunks: Chunks) -> Result<Delivered> {
+    let Delivery { client, schema, room, .. } = delivery;
+    let (encoder, config) = (Arc::new(LoadEncoder::new(&schema)), JobConfig::from(job));
+    let labelled = config.clone().with_labels(series.labels(Role::Rows, None));
+    let mut upload = client.upload_job(&series.next_job(), &labelled, room);
+    let (mut kept, mut size) = (Some(Vec::new()), 0);
+    let header = futures::stream::iter([Ok(encoder.header())]);
+    let mut pieces = header.chain(encoded(chunks, move |chunk| encoder.encode(&chunk.batch)));
+    while let Some(piece) = pieces.next().await.transpose()? {
+        size += piece.len() as u64;
+        check_size(size)?;
+        kept.take_if(|_| size > room as u64 / 2);
+        kept.iter_mut().for_each(|kept| kept.push(piece.clone()));
+        upload.push(piece).await?;
+    }
+    Ok(Delivered::Upload(Box::new(HeldUpload { client, config, room, upload: Some(upload), kept })))
+}
+
+impl HeldUpload {
+    /// `series` must be the one that the upload began with.
+    pub async fn land(&mut self, series: &Series, rows: u64) -> Result<Landed> {
+        let Self { client, config, room, upload, kept } = self;
+        let mut submit = |job: JobRef, labels: Labels| {
+            if let Some(upload) = upload.take() {
+                return Some(upload.finish().boxed());
+            }
+            let pieces = kept.clone()?;
+            let mut upload = client.upload_job(&job, &config.clone().with_labels(labels), *room);
+            let resend = async move {
+                for piece in pieces {
+                    upload.push(piece).await?;
+                }
+                upload.finish().await
+            };
+            Some(resend.boxed())
+        };
+        series.claim(client, Role::Rows, rows, &mut submit).await
+    }
+}

@@ -1,0 +1,165 @@
+//! Where a cycle's rows wait: a table and objects that belong to one attempt, and go when it ends.
+
+use std::time::Duration;
+
+use bqferry_client::{ApiResult, Client, TableSpec};
+use bqferry_model::{DatasetRef, Error, Field, GcsPath, Result, Schema, TableRef, Type, arrow_form};
+use chrono::Utc;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    NewColumns, Target,
+    evolution::{bare, evolve, rebuilt, relaxed},
+    ids,
+    series::Series,
+};
+use crate::{
+    Context,
+    sql::publish::{DELETES, ORDINAL},
+};
+
+/// How long a staging table outlives a run that was killed and never repeated.
+const LIFETIME_MS: i64 = 48 * 3600 * 1000;
+const RENEWAL: Duration = Duration::from_secs(3600);
+
+/// The schema of a staging table for these columns. Any of them can be NULL there, as in a row that deletes.
+///
+/// No load format is known to carry both RANGE and records, so a load stages a RANGE as a record of its bounds.
+pub fn schema(columns: &Schema, by_load: bool, upserts: bool) -> Schema {
+    let range_as_record = |field: &mut Field| {
+        if let (Type::Range(of), true) = (&field.ty, by_load) {
+            field.ty = Type::Struct(arrow_form::range_bounds(*of).into());
+        }
+    };
+    let staged = |field: &Field| rebuilt(&bare(field), &range_as_record).with_mode(relaxed(field.mode));
+    let own = [Some(Field::new(ORDINAL, Type::Int64)), upserts.then(|| Field::new(DELETES, Type::Bool))];
+    Schema::new(columns.fields.iter().map(staged).chain(own.into_iter().flatten()).collect())
+}
+
+/// A staging table, kept from expiring for as long as this lives.
+pub struct StagingTable {
+    pub table: TableRef,
+    pub schema: Schema,
+    _renewal: AbortOnDropHandle<()>,
+}
+
+impl StagingTable {
+    /// Notes the table in `leftovers` first, since a call that fails may still have made it.
+    pub async fn create(target: &Target, series: &Series, schema: Schema, leftovers: &mut Leftovers) -> Result<Self> {
+        let (client, mut now) = (target.context.client.clone(), Utc::now().timestamp_millis());
+        let mut spec = TableSpec {
+            schema: Some(schema.clone()),
+            description: Some(format!("Rows on their way to {}. bqferry removes this table.", target.table)),
+            encryption_configuration: target.existing.as_ref().and_then(|table| table.encryption_configuration.clone()),
+            ..TableSpec::default()
+        };
+        let table = loop {
+            let table = target.table.dataset_ref().table(format!("{}{}", table_prefix(series), &ids::random()[..16]));
+            leftovers.tables.push(table.clone());
+            spec.expiration_time = Some(now + LIFETIME_MS);
+            let created = match client.create_table(&table, &spec).await {
+                // Nobody else knows the name, so a reply was lost.
+                Err(error) if error.is_duplicate() => client.get_table(&table).await?,
+                created => created?,
+            };
+            match created.creation_time {
+                // Expiry goes by the service's clock, which is far ahead of ours.
+                Some(theirs) if theirs - now > LIFETIME_MS / 4 => now = theirs,
+                _ => break table,
+            }
+        };
+        let renewal = tokio::spawn(renew(target.context.clone(), table.clone(), now));
+        Ok(Self { table, schema, _renewal: AbortOnDropHandle::new(renewal) })
+    }
+}
+
+/// Adds to a staging table what `wanted` has and it lacks. Returns its schema.
+pub async fn grow(client: &Client, table: &TableRef, held: &Schema, wanted: &Schema) -> Result<Schema> {
+    let evolution = evolve(Some(held), wanted, NewColumns::Add)?;
+    if evolution.changes.alter_table() {
+        let spec = TableSpec { schema: Some(evolution.table.clone()), ..TableSpec::default() };
+        client.patch_table(table, &spec, None).await?;
+    }
+    Ok(evolution.table)
+}
+
+async fn renew(context: Context, table: TableRef, created_ms: i64) {
+    let start = Instant::now();
+    loop {
+        sleep(RENEWAL).await;
+        let expiration_time = Some(created_ms + start.elapsed().as_millis() as i64 + LIFETIME_MS);
+        let spec = TableSpec { expiration_time, ..TableSpec::default() };
+        if let Err(error) = context.client.patch_table(&table, &spec, None).await {
+            context.notice(format!("the staging table's expiry was not extended; trying again in an hour: {error}"));
+        }
+    }
+}
+
+fn table_prefix(series: &Series) -> String {
+    format!("_bqferry_staging_{}_", series.stem())
+}
+
+fn object_prefix(context: &Context, series: &Series) -> Option<GcsPath> {
+    Some(GcsPath { bucket: context.bucket.clone()?, name: format!("bqferry-staging/{}/", series.stem()) })
+}
+
+/// What to remove when a cycle has ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Leftovers {
+    tables: Vec<TableRef>,
+    folders: Vec<GcsPath>,
+}
+
+impl Leftovers {
+    /// A folder in the bucket that nobody else uses.
+    pub fn new_folder(&mut self, context: &Context, series: &Series) -> Result<GcsPath> {
+        let mut folder = object_prefix(context, series).ok_or_else(|| Error::invalid("there is no --bucket"))?;
+        folder.name += &format!("{}/", &ids::random()[..16]);
+        self.folders.push(folder.clone());
+        Ok(folder)
+    }
+
+    /// Removes what any attempt of this series staged. Only for a series that is over, or has no other live attempt.
+    pub async fn sweep(target: &Target, series: &Series) {
+        let (context, dataset) = (&target.context, target.table.dataset_ref());
+        let tables = staging_tables(&context.client, &dataset, series).await;
+        let folders = object_prefix(context, series).into_iter().collect();
+        // An account that may not list tables leaves them to expire.
+        Self { tables: tables.unwrap_or_default(), folders }.remove(context).await;
+    }
+
+    /// A failure here loses no rows, so it is only mentioned.
+    pub async fn remove(&self, context: &Context) {
+        let client = &context.client;
+        let remove = async {
+            for table in &self.tables {
+                client.delete_table(table).await?;
+            }
+            for folder in &self.folders {
+                let objects = match client.list_objects(folder).await {
+                    Err(error) if error.is_not_found() => Vec::new(),
+                    objects => objects?,
+                };
+                let delete = |path| async move { client.delete_object(&path).await };
+                let paths: Vec<GcsPath> = objects.iter().map(|object| object.path()).collect();
+                stream::iter(paths).map(Ok).try_for_each_concurrent(32, delete).await?;
+            }
+            ApiResult::Ok(())
+        };
+        // When the service is down, the error that ended the run should not wait for a second round of retries.
+        let patience = client.settings().retry_time.min(Duration::from_secs(120));
+        match tokio::time::timeout(patience.max(Duration::from_secs(1)), remove).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => context.notice(format!("some staged data is left behind: {error}")),
+            Err(_) => context.notice("some staged data is left behind, because removing it took too long"),
+        }
+    }
+}
+
+async fn staging_tables(client: &Client, dataset: &DatasetRef, series: &Series) -> ApiResult<Vec<TableRef>> {
+    let (tables, prefix) = (client.list_tables(dataset).await?, table_prefix(series));
+    Ok(tables.into_iter().map(|table| table.reference).filter(|table| table.table.starts_with(&prefix)).collect())
+}
