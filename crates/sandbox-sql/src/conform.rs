@@ -28,6 +28,22 @@ impl Schema {
         new_batch(self.arrow(), columns, batch.num_rows()).map_err(|error| fault(0, error))
     }
 
+    /// [`Self::conform`] for rows that SQL computed, whose JSON, GEOGRAPHY and INTERVAL text is normal already.
+    pub(crate) fn store(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        fn as_text(ty: &Type) -> Type {
+            match ty {
+                Type::Json | Type::Geography | Type::Interval => Type::String,
+                Type::Array(element) => Type::Array(Box::new(as_text(element))),
+                Type::Struct(fields) => Type::Struct(all_as_text(fields)),
+                other => other.clone(),
+            }
+        }
+        fn all_as_text(fields: &[Field]) -> Vec<Field> {
+            fields.iter().map(|field| Field { ty: as_text(&field.ty), ..field.clone() }).collect()
+        }
+        self.adapt(&Self { fields: all_as_text(&self.fields) }.conform(batch)?)
+    }
+
     /// One fault for each row that [`Self::conform`] would refuse.
     pub fn row_errors(&self, batch: &RecordBatch) -> Vec<RowError> {
         if self.conform(batch).is_ok() {
@@ -178,7 +194,7 @@ fn conform_column(
 }
 
 /// Arrow lets a NULL list span items, and `take` drops them.
-fn empty_null_lists(column: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn empty_null_lists(column: &ArrayRef) -> Result<ArrayRef> {
     if column.null_count() == 0 {
         return Ok(column.clone());
     }

@@ -17,6 +17,8 @@ mod conform;
 mod error;
 mod schema;
 mod sql;
+#[cfg(test)]
+mod tests;
 mod value;
 mod warehouse;
 

@@ -345,6 +345,12 @@ impl Schema {
         }
     }
 
+    /// Whether a query's anonymous table may have this schema: it can also hold the columns of change history.
+    pub(crate) fn validate_result(&self) -> Result<()> {
+        let own = self.fields.iter().filter(|field| !field.name.to_ascii_uppercase().starts_with("_CHANGE_"));
+        Self { fields: own.cloned().collect() }.validate()
+    }
+
     /// Whether a patch may turn this schema into `new`: it can add fields that are not REQUIRED, and relax ones that are.
     pub fn check_patch(&self, new: &Self) -> Result<()> {
         check_patch(&self.fields, new.fields.as_slice(), "")

@@ -1,6 +1,7 @@
 //! Datasets and tables, changed atomically under one clock.
 
 mod catalog;
+pub(crate) mod edit;
 pub(crate) mod partition;
 pub(crate) mod scan;
 pub(crate) mod storage;

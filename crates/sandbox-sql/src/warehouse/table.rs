@@ -168,7 +168,8 @@ impl Table {
         let Some(keys) = settings.as_object_mut() else { return Err(Error::invalid("A table must be an object")) };
         keys.shift_remove("streamingBuffer");
         self.schema = Schema::from_json(&settings["schema"])?;
-        self.schema.validate()?;
+        let is_anonymous = self.id.dataset.starts_with('_');
+        if is_anonymous { self.schema.validate_result() } else { self.schema.validate() }?;
         self.partitioning = Partitioning::from_resource(&settings, &self.schema)?;
         if let Some(expiry) = settings.get_mut("expirationTime") {
             let millis = json_int(expiry).ok_or_else(|| Error::invalid(format!("Invalid expirationTime: {expiry}")))?;
