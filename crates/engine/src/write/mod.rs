@@ -6,6 +6,7 @@
 //! [`CursorStore`] later learns whether it landed.
 
 mod cursor;
+mod cycle;
 mod evolution;
 mod ids;
 mod methods;

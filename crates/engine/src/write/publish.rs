@@ -159,8 +159,7 @@ impl Statement {
         refreshed?;
         let allowance = context.billing_allowance();
         if allowance.is_some() {
-            let step = format!("the statement that publishes to {}", target.table);
-            context.check_cost(step, self.price(target, columns, claim.rows).await?)?;
+            target.check_cost(self.price(target, columns, claim.rows).await?)?;
         }
         target.make_room_for(columns).await?;
         let columns = target.evolution(columns)?.columns;

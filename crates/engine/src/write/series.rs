@@ -49,6 +49,19 @@ pub struct Landed {
     pub ours: bool,
 }
 
+impl Landed {
+    /// A load never skips rows quietly, so this is a last defence.
+    pub fn check_count(&self) -> Result<()> {
+        match (self.rows_sent, self.rows_affected) {
+            (Some(sent), Some(loaded)) if sent != loaded => {
+                let message = format!("job {} loaded {loaded} rows, and {sent} were sent", self.job);
+                Err(Error::new(ErrorKind::UnknownOutcome, message).remedy("compare the table with its source"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 pub enum Ending {
     Landed(Landed),
     Fenced,

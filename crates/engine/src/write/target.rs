@@ -199,6 +199,14 @@ impl Target {
         }
     }
 
+    pub(super) fn may_be_emptied(&self) -> bool {
+        self.options.mode == WriteMode::Overwrite && self.options.allow_empty
+    }
+
+    pub(super) fn check_cost(&self, bytes: u64) -> Result<()> {
+        self.context.check_cost(format_args!("the statement that publishes to {}", self.table), bytes)
+    }
+
     pub(super) fn without_marker(&self, chunks: &Schema) -> Schema {
         let mut columns = chunks.clone();
         if let Some(at) = self.options.delete_when.as_ref().and_then(|name| Field::position(&chunks.fields, name)) {
