@@ -40,7 +40,8 @@ fn each_error_is_retried_rerun_or_final() {
 #[test]
 fn errors_known_only_by_their_text_are_recognized() {
     use tonic::Status;
-    let cases: [(ApiError, fn(&ApiError) -> bool); 9] = [
+    type Test = fn(&ApiError) -> bool;
+    let cases: [(ApiError, Test); 9] = [
         (Status::failed_precondition("session expired at 10:00").into(), ApiError::is_session_expired),
         (
             Status::invalid_argument("non-table entities cannot be read with the storage API").into(),
