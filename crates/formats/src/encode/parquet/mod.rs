@@ -3,6 +3,7 @@
 
 mod chunk;
 mod dictionary;
+mod footer;
 mod levels;
 mod packing;
 mod store;
@@ -22,6 +23,7 @@ use rayon::prelude::*;
 
 use self::{
     chunk::{AnyChunkWriter, ChunkWriter},
+    footer::Output,
     levels::Levels,
     store::{ByteArrays, FixedValues},
 };
@@ -35,7 +37,7 @@ const GROUP_ROWS: usize = 1 << 20;
 const PAGE_VALUES: usize = 16 << 10;
 
 pub struct ParquetWriter<W: Write + Send> {
-    file: SerializedFileWriter<W>,
+    file: SerializedFileWriter<Output<W>>,
     fields: Vec<Field>,
     nodes: Vec<Node>,
     memory: usize,
@@ -61,7 +63,8 @@ impl<W: Write + Send> ParquetWriter<W> {
         let descriptor = ArrowSchemaConverter::new().with_coerce_types(true).convert(&arrow_schema).map_err(error)?;
         let mut properties = WriterProperties::builder().set_offset_index_disabled(true).build();
         add_encoded_arrow_schema_to_metadata(&arrow_schema, &mut properties);
-        let file = SerializedFileWriter::new(out, descriptor.root_schema_ptr(), Arc::new(properties)).map_err(error)?;
+        let file = SerializedFileWriter::new(Output::new(out), descriptor.root_schema_ptr(), Arc::new(properties))
+            .map_err(error)?;
         // Open pages get about a quarter of the memory.
         let page_values = (memory / 32 / descriptor.num_columns().max(1)).clamp(PAGE_VALUES / 16, PAGE_VALUES);
         let nodes = nodes(&schema.fields, &mut file.schema_descr().columns().iter(), page_values);
@@ -89,8 +92,7 @@ impl<W: Write + Send> ParquetWriter<W> {
         if self.group_rows > 0 {
             self.end_group().map_err(error)?;
         }
-        self.file.finish().map_err(error)?;
-        Ok(self.file.inner_mut())
+        footer::finish(&mut self.file).map_err(error)
     }
 
     fn end_group(&mut self) -> ParquetResult<()> {

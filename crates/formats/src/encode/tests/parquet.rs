@@ -1,6 +1,6 @@
 use ::parquet::{
     arrow::arrow_reader::ParquetRecordBatchReaderBuilder,
-    basic::Encoding,
+    basic::{ColumnOrder, Encoding},
     file::{metadata::ParquetMetaData, statistics::Statistics},
 };
 use arrow::array::{Float64Array, Int64Array, StringArray};
@@ -12,6 +12,8 @@ fn round_trip(schema: &Schema, batch: &RecordBatch, memory: usize) -> Arc<Parque
     let bytes = bytes::Bytes::from(write_to("parquet", schema, batch, Vec::new(), memory).unwrap());
     let builder = ParquetRecordBatchReaderBuilder::try_new(bytes).unwrap();
     let metadata = builder.metadata().clone();
+    let orders = metadata.file_metadata().column_orders().unwrap();
+    assert!(orders.iter().all(|order| matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_))));
     let read_schema = arrow_form::from_arrow(builder.schema()).unwrap();
     assert_eq!(read_schema, arrow_form::from_arrow(&batch.schema()).unwrap());
     let batches: Vec<_> = builder.build().unwrap().map(Result::unwrap).collect();
