@@ -1,0 +1,128 @@
+"""The goals that are not ratios. All are measured on lineitem, and on bqferry alone."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from bench.lab import PROJECT, Command, Job, Lab, RunFailed, Sample
+from bench.measure import median, timed
+from bench.paths import ROUTES, Program
+from bench.report import mebibytes
+from bench.shapes import Data
+
+LINK_MBPS = 200
+NETWORK = {"latency_ms": 50, "read_stream_mbps": 25, "append_mbps": 6, "link_mbps": LINK_MBPS}
+CORES = 2
+TABLES = 5000
+
+
+@dataclass(frozen=True)
+class Finding:
+    what: str
+    figure: str
+    goal: str
+    met: bool
+
+
+def _sample(lab: Lab, program: Program, data: Data, repeats: int = 1) -> Sample:
+    return median([timed(lab, program, data)[0] for _ in range(repeats)])
+
+
+def _read_repeated(times: int) -> Program:
+    """Reads a table that holds the rows `times` over."""
+
+    def program(job: Job) -> Command:
+        table = job.lab.table(job.data, times)
+        return job.lab.bqferry("copy", f"bq://{table}", job.output("parquet"))
+
+    return program
+
+
+def _load_repeated(times: int, *options: str) -> Program:
+    """Loads the same CSV file under `times` names."""
+
+    def program(job: Job) -> Command:
+        files = [job.folder / f"in-{number}.csv" for number in range(times)]
+        for file in files:
+            file.symlink_to(job.input("csv"))
+        return job.lab.bqferry("copy", *files, f"bq://{job.target}", *options)
+
+    return program
+
+
+def network(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
+    paths = {
+        "table to Parquet": (_read_repeated(10), _read_repeated(1)),
+        "CSV to table": (_load_repeated(5), _load_repeated(1)),
+        "CSV by Storage Write": tuple(_load_repeated(n, "--write-via=storage") for n in (3, 1)),
+    }
+    # The sandbox encodes its replies on the first read, and replays them afterwards.
+    _sample(lab, _read_repeated(10), data)
+    for title, (long, short) in paths.items():
+        with lab.settings(**NETWORK):
+            full, small = _sample(lab, long, data), _sample(lab, short, data.small)
+        wall = full.wall - small.wall
+        mbps = max(full.sent, full.received) / 1e6 / wall
+        link, cpu = mbps / LINK_MBPS, (full.cpu + full.server_cpu) / CORES / wall
+        figure = f"{mbps:.0f} MB/s: {link:.0%} of the link, {cpu:.0%} of the CPU"
+        yield Finding(f"A real network, {title}", figure, "90% of either", max(link, cpu) >= 0.9)
+
+
+def upload(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
+    per_row = _sample(lab, ROUTES["from-csv"].program, data).sent / data.rows
+    yield Finding("Bytes uploaded by a load job", f"{per_row:.1f} a row", "57", per_row <= 57)
+
+
+def cores(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
+    cases: list[tuple[str, str, dict[str, int]]] = [
+        ("one stream to Parquet", "to-parquet", {"read_streams": 1}),
+        ("one stream to JSONL", "to-jsonl", {"read_streams": 1}),
+        ("one CSV file to a table", "from-csv", {}),
+        ("one JSONL file to a table", "from-jsonl", {}),
+    ]
+    for title, route, settings in cases:
+        with lab.settings(**settings):
+            _sample(lab, ROUTES[route].program, data)
+            sample = _sample(lab, ROUTES[route].program, data, repeats)
+        busy = (sample.cpu + sample.server_cpu) / sample.wall
+        yield Finding(f"Both cores, {title}", f"{busy:.2f} x wall time", "1.7", busy >= 1.7)
+
+
+def memory(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
+    for title, repeated in ("table to Parquet", _read_repeated), ("CSV to table", _load_repeated):
+        once, tenfold = (_sample(lab, repeated(times), data).memory for times in (1, 10))
+        figure = f"{mebibytes(once)} MiB; {mebibytes(tenfold)} MiB at ten times the rows"
+        met = max(once, tenfold) < 256 << 20 and tenfold <= 1.25 * once
+        yield Finding(f"Peak memory, {title}", figure, "under 256, within 25%", met)
+
+
+def ten_rows(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
+    for route in ROUTES["to-parquet"], ROUTES["from-csv"]:
+        wall = _sample(lab, route.program, Data(data.shape, 10), 3 * repeats).wall
+        yield Finding(f"Ten rows, {route.title}", f"{wall * 1000:.0f} ms", "30 ms", wall < 0.03)
+
+
+def discovery(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
+    lab.create_dataset("many")
+    api = f"/bigquery/v2/projects/{PROJECT}/datasets"
+    schema = lab.sandbox.call("GET", f"{api}/source/tables/{lab.table(data.small).split('.')[2]}")
+    for number in range(TABLES):
+        name = {"projectId": PROJECT, "datasetId": "many", "tableId": f"t{number}"}
+        table = {"tableReference": name, "schema": schema["schema"]}
+        lab.sandbox.call("POST", f"{api}/many/tables", table)
+    listing = lab.sandbox.scratch / "tables.jsonl"
+    with lab.settings(latency_ms=50):
+        ls = lab.bqferry("ls", f"bq://{PROJECT}/many", "--json")
+        wall = lab.run(replace(ls, stdout=listing)).wall
+    if (found := len(listing.read_bytes().splitlines())) != TABLES:
+        raise RunFailed(f"ls printed {found} of {TABLES} tables")
+    yield Finding(f"Discovery of {TABLES:,} tables at 50 ms", f"{wall:.1f} s", "15 s", wall < 15)
+
+
+GOALS: dict[str, Callable[[Lab, Data, int], Iterator[Finding]]] = {
+    "upload": upload,
+    "cores": cores,
+    "ten-rows": ten_rows,
+    "memory": memory,
+    "network": network,
+    "discovery": discovery,
+}

@@ -1,0 +1,204 @@
+"""The place where runs happen: a sandbox with the shapes' tables, and a meter for one process."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import testbed
+from bench.shapes import Data
+
+PROJECT = "bench"
+BUCKET = "bench"
+DEADLINE_SECONDS = 900
+
+
+class RunFailed(Exception):
+    """A program failed, or gave the wrong rows."""
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: Sequence[str | Path]
+    stdin: Path | None = None
+    stdout: Path | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one process used. Times are in seconds and sizes in bytes."""
+
+    cpu: float
+    wall: float
+    server_cpu: float
+    memory: float
+    sent: float
+    received: float
+
+
+def python(environment: str, module: str, *arguments: str | Path) -> Command:
+    """Runs one of this package's modules in the environment that `peers/ENVIRONMENT.txt` pins."""
+    requirements = Path(__file__).parent / "peers" / f"{environment}.txt"
+    venv = testbed.venv(f"bench-{environment}", requirements)
+    return Command([venv.python, "-m", f"bench.{module}", *arguments])
+
+
+class Lab:
+    def __init__(self, sandbox: testbed.Sandbox, binary: Path) -> None:
+        self.sandbox = sandbox
+        self.binary = binary
+        self._numbers = itertools.count()
+        self._tables: set[str] = set()
+        self.create_dataset("source")
+        sandbox.call("POST", f"/storage/v1/b?project={PROJECT}", {"name": BUCKET})
+
+    def bqferry(self, *arguments: str | Path) -> Command:
+        return Command([self.binary, *arguments])
+
+    def run(self, command: Command) -> Sample:
+        self.sandbox.reset_stats()
+        with (
+            open(command.stdin or os.devnull, "rb") as stdin,
+            open(command.stdout or os.devnull, "wb") as stdout,
+            tempfile.TemporaryFile() as stderr,
+        ):
+            environment = self.sandbox.environment(PYTHONPATH=str(testbed.ROOT))
+            server_cpu, started = self._server_cpu(), time.perf_counter()
+            child = subprocess.Popen(
+                command.arguments, stdin=stdin, stdout=stdout, stderr=stderr, env=environment
+            )
+            deadline = threading.Timer(DEADLINE_SECONDS, child.kill)
+            deadline.daemon = True
+            deadline.start()
+            _, status, usage = os.wait4(child.pid, 0)
+            wall = time.perf_counter() - started
+            deadline.cancel()
+            child.returncode = os.waitstatus_to_exitcode(status)
+            if child.returncode:
+                stderr.seek(0)
+                words = " ".join(map(str, command.arguments))
+                said = stderr.read()[-3000:].decode(errors="replace")
+                raise RunFailed(f"`{words}` ended with {child.returncode}:\n{said}")
+        stats = self.sandbox.stats()
+        return Sample(
+            cpu=usage.ru_utime + usage.ru_stime,
+            wall=wall,
+            server_cpu=self._server_cpu() - server_cpu,
+            memory=usage.ru_maxrss * 1024,
+            sent=stats["bytes_in"],
+            received=stats["bytes_out"],
+        )
+
+    def _server_cpu(self) -> float:
+        fields = Path(f"/proc/{self.sandbox.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    @contextmanager
+    def settings(self, **changes: object) -> Iterator[None]:
+        before = self.sandbox.settings()
+        self.sandbox.settings(**changes)
+        try:
+            yield
+        finally:
+            self.sandbox.settings(**{name: before[name] for name in changes})
+
+    @contextmanager
+    def job(self, data: Data) -> Iterator["Job"]:
+        """An empty folder and dataset for one run, removed afterwards."""
+        # In a hidden dataset dlt does without INFORMATION_SCHEMA, which the sandbox lacks.
+        name = f"_run_{next(self._numbers)}"
+        folder = self.sandbox.scratch / name
+        folder.mkdir()
+        self.create_dataset(name)
+        try:
+            yield Job(self, data, folder, f"{PROJECT}.{name}.target")
+        finally:
+            shutil.rmtree(folder)
+            path = f"/bigquery/v2/projects/{PROJECT}/datasets/{name}?deleteContents=true"
+            self.sandbox.call("DELETE", path)
+
+    def create_dataset(self, name: str) -> None:
+        body = {"datasetReference": {"projectId": PROJECT, "datasetId": name}}
+        self.sandbox.call("POST", f"/bigquery/v2/projects/{PROJECT}/datasets", body)
+
+    def file(self, data: Data, format: str) -> Path:
+        """The rows as a file. Formats that pyarrow did not write are exported by bqferry."""
+
+        def prepare(folder: Path) -> None:
+            # In a process of its own: a child's peak memory starts at this process's peak.
+            self.run(python("google", "reference.prepare", data.shape, str(data.rows), folder))
+
+        prepared = testbed.cached(f"bench/{data.name}", prepare) / f"rows.{format}"
+        if prepared.exists():
+            return prepared
+        exported = self.sandbox.scratch / f"{data.name}.{format}"
+        if not exported.exists():
+            self.run(self.bqferry("copy", f"bq://{self.table(data)}", exported))
+        return exported
+
+    def table(self, data: Data, times: int = 1) -> str:
+        """A table that holds the rows `times` over, made by the sandbox alone."""
+        table = f"{PROJECT}.source.{data.name}_{times}"
+        if table not in self._tables:
+            if times == 1:
+                self._load(self.file(data, "parquet"), table)
+            else:
+                self.copy_tables([self.table(data)] * times, table)
+            self._tables.add(table)
+        return table
+
+    def _load(self, parquet: Path, table: str) -> None:
+        upload = f"/upload/storage/v1/b/{BUCKET}/o?uploadType=media&name={table}"
+        self.sandbox.call("POST", upload, parquet)
+        load = {
+            "sourceUris": [f"gs://{BUCKET}/{table}"],
+            "sourceFormat": "PARQUET",
+            "parquetOptions": {"enableListInference": True},
+            "destinationTable": _reference(table),
+        }
+        self._run_job({"load": load})
+
+    def copy_tables(self, sources: list[str], target: str) -> None:
+        tables = [_reference(source) for source in sources]
+        self._run_job({"copy": {"sourceTables": tables, "destinationTable": _reference(target)}})
+
+    def _run_job(self, configuration: object) -> None:
+        jobs = f"/bigquery/v2/projects/{PROJECT}/jobs"
+        job = self.sandbox.call("POST", jobs, {"configuration": configuration})
+        while job["status"]["state"] != "DONE":
+            time.sleep(0.05)
+            job = self.sandbox.call("GET", f"{jobs}/{job['jobReference']['jobId']}")
+        if error := job["status"].get("errorResult"):
+            raise RunFailed(f"the sandbox refused {configuration}: {error['message']}")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run's input, and the places for its output."""
+
+    lab: Lab
+    data: Data
+    folder: Path
+    target: str
+    """A table that does not exist yet, as project.dataset.table."""
+
+    @property
+    def source(self) -> str:
+        return self.lab.table(self.data)
+
+    def input(self, format: str) -> Path:
+        return self.lab.file(self.data, format)
+
+    def output(self, format: str) -> Path:
+        return self.folder / f"out.{format}"
+
+
+def _reference(table: str) -> dict[str, str]:
+    return dict(zip(["projectId", "datasetId", "tableId"], table.split("."), strict=True))

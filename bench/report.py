@@ -1,0 +1,103 @@
+"""The results as Markdown tables."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from bench.measure import Figures
+from bench.paths import Route
+
+PARQUET_SIZE_LIMIT = 1.1
+
+
+@dataclass(frozen=True)
+class Result:
+    """One path on one shape. `remark` says why a program has no figures."""
+
+    route: Route
+    shape: str
+    ours: Figures | None = None
+    peer: Figures | None = None
+    remark: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        if self.ours and self.peer and self.ours.rate and self.peer.rate:
+            return self.ours.rate / self.peer.rate
+        return None
+
+
+def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [head, *rows]
+    if len(lines) == 1:
+        return ""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    body = (f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return "\n".join([title, "", *body, "", ""])
+
+
+def mebibytes(size: float) -> str:
+    return f"{size / 2**20:.0f}"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def ratios(results: list[Result]) -> str:
+    rows = []
+    for title in dict.fromkeys(result.route.title for result in results):
+        group = [result for result in results if result.route.title == title]
+        peer = group[0].route.peer
+        by_shape = {result.shape: result.ratio for result in group if result.ratio}
+        if not (peer and by_shape):
+            continue
+        mean = statistics.geometric_mean(by_shape.values())
+        worst = min(by_shape, key=by_shape.__getitem__)
+        complete = all(result.ratio or not result.ours for result in group)
+        met = mean >= peer.goal and by_shape[worst] >= 1 and all(map(_is_compact, group))
+        goal = f"{peer.goal:g}x, {verdict(met)}" + ("" if complete else " (not on every shape)")
+        rows.append([title, peer.name, f"{mean:.1f}x", f"{by_shape[worst]:.1f}x, {worst}", goal])
+    title = "Rows per CPU second of the client, start-up subtracted: bqferry over its peer."
+    return table(title, ["Path", "Peer", "Geometric mean", "Worst shape", "Goal"], rows)
+
+
+def _is_compact(result: Result) -> bool:
+    sizes = [figures.file_size for figures in (result.ours, result.peer) if figures]
+    match result.route.output, sizes:
+        case "parquet", [int(ours), int(peer)]:
+            return ours <= PARQUET_SIZE_LIMIT * peer
+    return True
+
+
+def details(results: list[Result]) -> str:
+    head = ["Path", "Shape", "Rows", "Ratio", *_COLUMNS]
+    compared, alone = [], []
+    for result in results:
+        sides = [_cells(figures) for figures in (result.ours, result.peer) if figures]
+        cells = [" / ".join(filter(None, pair)) for pair in zip(*sides, strict=True)]
+        rows = f"{result.ours.data.rows:,}" if result.ours else ""
+        ratio = f"{result.ratio:.2f}x" if result.ratio else result.remark
+        row = [result.route.title, result.shape, rows, ratio, *(cells or [""] * len(_COLUMNS))]
+        if result.route.peer:
+            compared.append(row)
+        elif result.ours:
+            alone.append(row[:3] + row[4:])
+    return table("By shape, as bqferry / peer.", head, compared) + table(
+        "Paths without a peer.", head[:3] + head[4:], alone
+    )
+
+
+_COLUMNS = ["k rows/CPU s", "Wall s", "Peak MiB", "Wire MB", "File MB", "1,000 rows, CPU s"]
+
+
+def _cells(figures: Figures) -> list[str]:
+    return [
+        f"{figures.rate / 1000:,.1f}" if figures.rate else "too few rows",
+        f"{figures.full.wall:.2f}",
+        mebibytes(figures.full.memory),
+        f"{(figures.full.sent + figures.full.received) / 1e6:.1f}",
+        f"{figures.file_size / 1e6:.1f}" if figures.file_size else "",
+        f"{figures.small.cpu:.2f}",
+    ]
