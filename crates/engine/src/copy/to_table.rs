@@ -151,12 +151,16 @@ impl ToTable<'_> {
                     continue;
                 }
             };
-            return match cursors.zip(rows.feed().and_then(|feed| feed.final_mark())) {
+            let published = match cursors.zip(rows.feed().and_then(|feed| feed.final_mark())) {
                 Some((cursors, mark)) => {
                     writer.publish_with_cursor(prepared, cursors, State::of_mark(self.job.source_name(), mark)).await
                 }
                 None => writer.publish(prepared).await,
             };
+            if published.is_err() {
+                writer.abort().await;
+            }
+            return published;
         }
     }
 

@@ -22,6 +22,6 @@ mod tests {
 
     #[test]
     fn digests_never_change() {
-        assert_eq!(digest(&["nightly", "bq://p/d/t"]), "PIN");
+        assert_eq!(digest(&["nightly", "bq://p/d/t"]), "559dafe9f69199ec038c56b11a0cbccd");
     }
 }
