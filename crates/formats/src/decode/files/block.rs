@@ -31,10 +31,7 @@ impl Block {
     /// The memory that it and its result need.
     pub fn size(&self) -> usize {
         let (bytes, rows) = match &self.work {
-            Work::Csv(piece, _) | Work::Json(piece, Framing::Lines) => (piece.text.len(), piece.line_ends + 1),
-            Work::Json(piece, _) => {
-                (piece.text.len(), piece.line_ends.min(piece.text.len() / self.plan.row_width.max(1)))
-            }
+            Work::Csv(piece, _) | Work::Json(piece, _) => (piece.text.len(), piece.rows),
             Work::Typed(part, ..) => (part.bytes, part.rows),
         };
         2 * bytes + rows * (self.plan.row_width + 8)

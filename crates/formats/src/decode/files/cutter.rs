@@ -21,7 +21,8 @@ pub struct Piece {
     pub text: Vec<u8>,
     /// The number of its first line.
     pub line: u64,
-    pub line_ends: usize,
+    /// At most this many.
+    pub rows: usize,
     pub is_last: bool,
 }
 
@@ -74,8 +75,9 @@ impl Cutter {
         };
         let rest = self.buffer.split_off(end);
         let text = mem::replace(&mut self.buffer, rest);
-        let piece = Piece { line_ends: count_line_ends(&text), text, line: self.line, is_last: self.ended };
-        self.line += piece.line_ends as u64;
+        let line_ends = count_line_ends(&text);
+        let piece = Piece { text, line: self.line, rows: line_ends + 1, is_last: self.ended };
+        self.line += line_ends as u64;
         Ok(Some(piece))
     }
 }

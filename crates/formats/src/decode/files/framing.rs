@@ -2,6 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
+use bqferry_model::{Error, Result};
 use jiter::{JiterErrorType, JsonErrorType};
 
 use super::cutter::{Piece, after_last_line, count_line_ends};
@@ -43,10 +44,17 @@ impl Framing {
         }
     }
 
-    /// An array without its closing bracket was cut off, even if every object in it is whole.
-    pub fn is_cut_short(self, piece: &Piece) -> bool {
-        let tail = || &piece.text[values(&piece.text).last().map_or(0, |value| value.end)..];
-        self == Self::Array && piece.is_last && !tail().contains(&b']')
+    /// Counts the rows where lines do not. An array without its closing bracket was cut off, even if its rows are whole.
+    pub fn inspect(self, piece: &mut Piece) -> Result<()> {
+        let mut end = 0;
+        if self != Self::Lines {
+            (piece.rows, end) = values(&piece.text).fold((0, 0), |(rows, _), value| (rows + 1, value.end));
+        }
+        if self == Self::Array && piece.is_last && !piece.text[end..].contains(&b']') {
+            return Err(Error::invalid("the JSON array has no closing bracket")
+                .remedy("the file is cut short or a bracket is missing; get it again"));
+        }
+        Ok(())
     }
 
     /// Visits each row's text with the number of its first line.

@@ -70,7 +70,7 @@ impl Files {
         loop {
             let work = match &mut self.open {
                 Some(Open::Text(reader, mapping)) => {
-                    let piece = reader.next(self.plan.block_bytes(self.inputs.bytes_per_line))?;
+                    let piece = reader.next(self.plan.block_bytes(self.inputs.bytes_per_row))?;
                     let name = self.inputs.sources[self.next - 1].name();
                     self.file_notes.extend(reader.notes.drain(..).map(|note| format!("{name}: {note}")));
                     piece.and_then(|piece| match reader.form {

@@ -63,10 +63,10 @@ impl Plan {
     }
 
     /// More for many columns, which cost something in each block, and less where short rows become wide ones.
-    pub fn block_bytes(&self, bytes_per_line: usize) -> usize {
+    pub fn block_bytes(&self, bytes_per_row: usize) -> usize {
         let wanted = (self.schema.fields.len() << 12).clamp(BLOCK_BYTES, 2 * BLOCK_BYTES);
         let most_rows = 8 * BLOCK_BYTES / (self.row_width + 8);
-        wanted.min(most_rows.saturating_mul(bytes_per_line)).max(1 << 12)
+        wanted.min(most_rows.saturating_mul(bytes_per_row)).max(1 << 12)
     }
 
     /// Lends a builder, and keeps it if the work succeeds and leaves it empty.

@@ -39,7 +39,7 @@ pub struct Inputs {
     scope: Scope,
     typed: Union,
     locale: Locale,
-    pub bytes_per_line: usize,
+    pub bytes_per_row: usize,
 }
 
 pub enum Open {
@@ -78,7 +78,7 @@ impl Inputs {
             ..Locale::default()
         };
         let forms = vec![None; sources.len()];
-        Ok(Self { sources, forms, options: options.into(), scope, typed, locale, bytes_per_line: usize::MAX })
+        Ok(Self { sources, forms, options: options.into(), scope, typed, locale, bytes_per_row: usize::MAX })
     }
 
     /// Surveys the start of each text file, or all of it.
@@ -111,7 +111,7 @@ impl Inputs {
                 waiting.push((reader.form.clone(), Piece::default(), self.locale));
             }
             while let Some(piece) = reader.next(if everything { SURVEY_BYTES } else { SAMPLE_BYTES[index.min(1)] })? {
-                self.bytes_per_line = self.bytes_per_line.min(piece.text.len().max(1 << 12) / (piece.line_ends + 1));
+                self.bytes_per_row = self.bytes_per_row.min(piece.text.len().max(1 << 12) / piece.rows.max(1));
                 survey.is_complete &= everything || piece.is_last;
                 waiting.pop_if(|(_, piece, _)| piece.line == 0);
                 waiting.push((reader.form.clone(), piece, self.locale));

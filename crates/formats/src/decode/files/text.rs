@@ -75,13 +75,11 @@ impl TextReader {
                 }
                 Ok(piece)
             }
-            Form::Json(framing) => match self.cutter.next(size, |text| framing.boundary(text))? {
-                Some(piece) if framing.is_cut_short(&piece) => {
-                    Err(Error::invalid(format!("{}: the JSON array has no closing bracket", self.name))
-                        .remedy("the file is cut short or a bracket is missing; get it again"))
-                }
-                piece => Ok(piece),
-            },
+            Form::Json(framing) => {
+                let mut piece = self.cutter.next(size, |text| framing.boundary(text))?;
+                piece.iter_mut().try_for_each(|piece| framing.inspect(piece)).map_err(|error| error.at(&self.name))?;
+                Ok(piece)
+            }
         }
     }
 }

@@ -51,6 +51,9 @@ impl Resolver<'_> {
             if family.is_none() && known.is_none() && shape.cells.has_decimal_commas() {
                 self.notes.push(format!("`{name}` stays text; if it holds numbers, pass --decimal-mark comma"));
             }
+            if let Some(value) = shape.cells.odd_one_out().filter(|_| known.is_none()) {
+                self.notes.push(format!("`{name}` is STRING because of values such as {value:?}"));
+            }
             let (field, guess) = known.map_or_else(|| Ok(infer(&name, &shape)), |known| self.extend(known, &shape))?;
             let spelling = spelling.filter(|_| field.mode != Mode::Repeated && Family::of(&field.ty).is_some());
             Ok(Inferred { field, guess, spelling })

@@ -91,6 +91,10 @@ pub struct Cells {
     evidence: [Evidence; 2],
     /// For each family.
     votes: [Votes; 2],
+    /// How many could be more than text and how many could not, with the first of the latter.
+    typed: u64,
+    words: u64,
+    first_word: Option<Box<str>>,
 }
 
 impl Cells {
@@ -122,6 +126,12 @@ impl Cells {
             }
         }
         self.evidence = [0, 1].map(|at| self.evidence[at].and(evidence[at]));
+        if evidence.iter().all(|evidence| evidence.is_text()) {
+            self.words += 1;
+            self.first_word.get_or_insert_with(|| String::from_utf8_lossy(text).chars().take(40).collect());
+        } else {
+            self.typed += u64::from(!standard.is_empty());
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -129,6 +139,18 @@ impl Cells {
             self.evidence[at] = self.evidence[at].and(other.evidence[at]);
             self.votes[at].add(&other.votes[at]);
         }
+        (self.typed, self.words) = (self.typed + other.typed, self.words + other.words);
+        self.first_word = self.first_word.take().or_else(|| other.first_word.clone());
+    }
+
+    /// Whether further cells could teach nothing.
+    pub fn is_plainly_text(&self) -> bool {
+        self.words > self.typed + 8
+    }
+
+    /// A value that made text of a column that is mostly something else.
+    pub fn odd_one_out(&self) -> Option<&str> {
+        self.first_word.as_deref().filter(|_| self.typed > 2 * self.words)
     }
 
     pub fn is_text(&self) -> bool {
@@ -221,7 +243,12 @@ fn split_while(text: &[u8], test: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {
 }
 
 fn respell_number(text: &[u8], mark: u8, out: &mut Vec<u8>) -> Option<()> {
-    let unsigned = match text.strip_prefix("\u{2212}".as_bytes()).or(text.strip_prefix(b"-")) {
+    // Accountants' negatives need their decimals, since (1) and 5- are often something else.
+    let booked = match text {
+        [b'(', inner @ .., b')'] | [inner @ .., b'-'] => Some(inner).filter(|inner| inner.contains(&mark)),
+        _ => None,
+    };
+    let unsigned = match text.strip_prefix("\u{2212}".as_bytes()).or(text.strip_prefix(b"-")).or(booked) {
         Some(rest) => {
             out.push(b'-');
             rest

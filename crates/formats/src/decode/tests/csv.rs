@@ -23,6 +23,7 @@ fn inference_never_alters_a_value() {
         ("1 -2 NA", "INT64"),
         ("1 007", "STRING"),
         ("1 +1", "STRING"),
+        ("1 (1)", "STRING"),
         ("1 12e5", "STRING"),
         ("1 \"\"", "STRING"),
         ("1 9223372036854775808", "NUMERIC"),
@@ -46,6 +47,7 @@ fn inference_never_alters_a_value() {
         assert_eq!((table.columns(), table.refused()), (format!("v {ty}"), vec![]), "{values}");
     }
     assert_eq!(csv("a,b\n1, 2\n3,4\n").rows(), ["1| 2", "3|4"]);
+    assert_eq!(csv("n\n#DIV/0!\n1\n2\n3\n").notes, ["`n` is STRING because of values such as \"#DIV/0!\""]);
 }
 
 #[test]
@@ -88,7 +90,8 @@ fn files_as_people_save_them_give_the_clean_result() {
         format!("{clean},,\n,,\n"),
         "\"name\",\"day\",\"amount\"\n\"Ann\",\"2024-01-31\",\"1234.5\"\n\"Bo\",\"2024-02-01\",\"-7\"\n".into(),
         " name ,day ,amount \nAnn,31/01/2024,\"1,234.5\"\nBo,01/02/2024,\u{2212}7\n".into(),
-        "name,day,amount\nAnn,1/31/2024,1.2345e3\nBo,2/1/2024,-7.0\n".into(),
+        "name,day,amount\nAnn,1/31/2024,1.2345e3\nBo,2/1/2024,(7.0)\n".into(),
+        "name,day,amount\nAnn,2024/01/31,1234.50\nBo,2024/2/1,7.00-\n".into(),
         "name;day;amount\nAnn;31.01.2024;1.234,5\nBo;01.02.2024;-7\n".into(),
         "name;day;amount\nAnn;31 Jan 2024;1\u{a0}234,5\nBo;\"Feb 1, 2024\";-7\n".into(),
     ] {

@@ -82,7 +82,7 @@ fn avro_from_other_writers_is_exact() {
         for (id, amount, at) in [(9_007_199_254_740_993, &amount[..], 1_741_508_130_000_042), (2, &[0xFF], -1)] {
             let fields = [
                 ("ref", Value::Long(id)),
-                ("amt", Value::Bytes(amount.into())),
+                ("amt", Value::Decimal(apache_avro::Decimal::new(amount).unwrap())),
                 ("at", Value::TimestampMicros(at)),
                 ("local", "2024-01-31T01:02:03".into()),
                 ("doc", Value::Union(1, Box::new("{}".into()))),

@@ -59,7 +59,7 @@ impl Layout {
                 (Some(flaw), _) => Err(Fault::new(flaw)),
                 _ if !is_utf8 && str::from_utf8(&piece.text[row.span.clone()]).is_err() => Err(Fault::new("not UTF-8")),
                 (_, Some((cells, extra))) if extra.iter().all(Cell::is_blank) => Ok(cells),
-                _ => Err(Fault::new(format!("the row has {} fields, and the header names {width}", cells.len()))),
+                _ => Err(Fault::new(format!("the header names {width} fields, and the row has {}", cells.len()))),
             };
             visit(&row, checked)?;
         }
@@ -76,7 +76,7 @@ impl Layout {
             for ((cell, column), &is_known) in cells.unwrap_or_default().iter().zip(&mut columns).zip(&is_known) {
                 let text = if is_known { cell.raw.trim_ascii() } else { cell.raw };
                 let is_nothing = is_null(cell, options) || self.quotes_all && text.is_empty();
-                if !is_nothing && (is_known || !column.is_text()) {
+                if !is_nothing && (is_known || !column.is_plainly_text()) {
                     column.add(text, locale, &mut scratch);
                 }
             }
