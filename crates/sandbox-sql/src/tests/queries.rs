@@ -226,3 +226,25 @@ fn bytes_follow_columns_and_constant_partition_filters() {
         ],
     );
 }
+
+#[test]
+fn conditionals_carry_every_type() {
+    let columns = ["id", "b", "f", "n", "bn", "s", "y", "d", "t", "dt", "ts", "g", "j", "i", "r", "a", "st"];
+    let list = columns.map(|c| format!("IF({c} IS NULL, NULL, COALESCE({c}, NULL))")).join(", ");
+    let sql = format!("SELECT {list} FROM every ORDER BY id");
+    check(&with_all_types(), &[(&sql, &format!("{EXTREMES_TEXT}; {NULLS_TEXT}"))]);
+}
+
+#[test]
+fn long_and_deep_statements_run_or_are_refused() {
+    let alternatives: Vec<_> = (700..1000).map(|n| format!("id BETWEEN {n} AND {n}")).collect();
+    check(
+        &warehouse("CREATE TABLE t AS SELECT 999 id"),
+        &[
+            (&format!("SELECT id FROM t WHERE {}", alternatives.join(" OR ")), "999"),
+            (&format!("SELECT 1{}", "+1".repeat(20_000)), "!nested too deeply"),
+            (&format!("SELECT {}1", "(".repeat(20_000)), "!nested too deeply"),
+            (&format!("SELECT '{}'", "x".repeat(1 << 20)), "!too large"),
+        ],
+    );
+}

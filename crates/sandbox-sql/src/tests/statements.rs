@@ -236,6 +236,12 @@ fn change_history() {
             FROM CHANGES(TABLE `p.d.t`, '2025-06-15 12:30:00', CURRENT_TIMESTAMP()) AS c ORDER BY c._CHANGE_TIMESTAMP, kind",
             "2|a|DELETE|false; 1|a|DELETE|true; 1|b|UPDATE|false; 3|c|INSERT|false",
         ),
+        (
+            "SELECT id, _CHANGE_TYPE AS kind FROM CHANGES(TABLE t, '2025-06-15 12:30:00', NULL) WHERE TRUE
+            QUALIFY _CHANGE_TYPE != 'DELETE' OR MAX(_CHANGE_TYPE) OVER (PARTITION BY id, _CHANGE_TIMESTAMP) = 'DELETE'
+            ORDER BY id LIMIT 9223372036854775807",
+            "1|UPDATE; 2|DELETE; 3|INSERT",
+        ),
         ("SELECT * FROM CHANGES(TABLE plain, NULL, NULL)", "!enable_change_history"),
         ("SELECT * FROM APPENDS(TABLE t, NULL, '2026-01-01')", "!future"),
         ("BEGIN; SELECT * FROM APPENDS(TABLE t); COMMIT", "!transaction"),
