@@ -56,6 +56,11 @@ impl Client {
         self.0.auth.default_project(&self.0.http).await
     }
 
+    /// The service's time to about a second, once it has replied. Expiries go by its clock, and ours may be wrong.
+    pub fn now(&self) -> chrono::DateTime<chrono::Utc> {
+        self.0.http.now()
+    }
+
     /// Tells the user something through the settings' callback.
     pub fn notice(&self, text: &str) {
         (self.0.settings.on_notice)(text);

@@ -46,7 +46,7 @@ pub async fn check(context: &Context, dataset: &DatasetRef, table: Option<&Table
     let scratch = dataset.table(format!("bqferry_check_{:016x}", fastrand::u64(..)));
     let spec = TableSpec {
         schema: Some(Schema::new(vec![Field::new("probe", Type::Bool)])),
-        expiration_time: Some((chrono::Utc::now() + chrono::TimeDelta::days(1)).timestamp_millis()),
+        expiration_time: Some((client.now() + chrono::TimeDelta::days(1)).timestamp_millis()),
         ..TableSpec::default()
     };
     let created = probe.note(

@@ -61,7 +61,7 @@ pub async fn answer(state: Arc<State>, request: Request<Body>) -> io::Result<Res
     let is_control = head.uri.path().starts_with("/sandbox/");
     let caller = Caller { state, admin: is_control || auth::bearer(&head.headers) == Some(auth::ADMIN_TOKEN) };
     let body = counted(body, caller.clone(), |stats| &mut stats.bytes_in);
-    let response = if head.uri.path().starts_with("/google.cloud.") {
+    let mut response = if head.uri.path().starts_with("/google.cloud.") {
         grpc::answer(caller.clone(), head, body).await
     } else {
         let body = body.collect().await?.to_bytes();
@@ -71,6 +71,9 @@ pub async fn answer(state: Arc<State>, request: Request<Body>) -> io::Result<Res
             Err(error) => finish(Err(error)),
         }
     };
+    let now = chrono::DateTime::from_timestamp_micros(caller.state.now()).unwrap_or_default();
+    let date = now.format("%a, %d %b %Y %H:%M:%S GMT").to_string();
+    response.headers_mut().insert("date", date.parse().map_err(io::Error::other)?);
     Ok(response.map(|body| counted(body, caller, |stats| &mut stats.bytes_out)))
 }
 

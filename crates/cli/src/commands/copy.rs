@@ -18,13 +18,13 @@ use crate::{
 
 #[derive(clap::Args)]
 #[group(skip)]
+#[command(override_usage = "bqferry copy [OPTIONS] <SOURCE>... <DEST>")]
 pub struct Args {
-    /// bq://project/dataset/table, a file, a pattern, a folder, gs://bucket/path, or - for stdin
-    #[arg(value_name = "SOURCE", required = true)]
-    sources: Vec<Place>,
-    /// A table, a file, a folder that ends with /, gs://bucket/path, or - for stdout
-    #[arg(value_name = "DEST")]
-    destination: Place,
+    /// The sources, then the destination. Each is bq://project/dataset/table, a file, a folder that ends with /,
+    /// gs://bucket/path, or - for a pipe; a source can also be a pattern
+    // One list, so that options may stand between the places.
+    #[arg(value_name = "PLACE", required = true)]
+    places: Vec<Place>,
     /// Print the plan, the bytes and the price, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -33,9 +33,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, context: &Context, report: &Report) -> Result<Exit> {
-        let job =
-            CopyJob { source: CopySource::Places(self.sources), destination: self.destination, options: self.options };
+    pub async fn run(mut self, context: &Context, report: &Report) -> Result<Exit> {
+        let Some(destination) = self.places.pop().filter(|_| !self.places.is_empty()) else {
+            return Err(Error::invalid("copy needs a source and a destination").remedy("add - to write to stdout"));
+        };
+        let job = CopyJob { source: CopySource::Places(self.places), destination, options: self.options };
         if self.dry_run { preview(&job, context, report).await } else { run(&job, context, report).await }
     }
 }
@@ -55,7 +57,7 @@ pub async fn run(job: &CopyJob, context: &Context, report: &Report) -> Result<Ex
     let copied = job.run(context).await?;
     let (rows, verify) = (report::rows(context.meter.rows_written.get()), job.options.verify);
     let mut sentence = match &job.destination {
-        Place::Pipe => format!("Wrote {rows}"),
+        Place::Pipe => format!("Done with {rows}"),
         destination => format!("Copied {rows} to {destination}"),
     };
     match &copied.difference {

@@ -8,6 +8,7 @@ use clap::Parser;
 
 use crate::{Cli, Exit, grid, report::Report};
 
+const DATASET: &str = "bq://demo/harbour";
 const TABLE: &str = "bq://demo/harbour/crossings";
 const SAMPLE: &str = "\
 id,route,pier,departs,fare,passengers
@@ -37,7 +38,7 @@ pub async fn run(file: Option<PathBuf>) -> Result<Exit> {
         &["copy", &input, TABLE, "--location", "US"],
     )
     .await?;
-    demo.step("Look at the table.", &["schema", TABLE]).await?;
+    demo.step("Look at the dataset.", &["ls", DATASET]).await?;
     demo.step("Prove that it holds what the file holds.", &["verify", &input, TABLE]).await?;
     if file.is_none() {
         let upsert = ["copy", &show_file("corrections.jsonl", CORRECTIONS)?, TABLE, "--mode", "upsert", "--key", "id"];

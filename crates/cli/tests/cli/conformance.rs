@@ -77,10 +77,15 @@ fn materialized_views_external_tables_and_rest_pages_give_the_same_values() {
     let expected = all_types(&bed);
     bed.sql("CREATE MATERIALIZED VIEW p.d.m AS SELECT * FROM p.d.t");
     let schema = bed.get("/bigquery/v2/projects/p/datasets/d/tables/t")["schema"].clone();
-    let external = json!({"sourceFormat": "NEWLINE_DELIMITED_JSON", "sourceUris": ["gs://lake/*"]});
+    bed.post("/storage/v1/b?project=p", json!({"name": "lake"}));
+    let (source, format) = (json!({"projectId": "p", "datasetId": "d", "tableId": "t"}), "NEWLINE_DELIMITED_JSON");
+    let extract = json!({"sourceTable": source, "destinationUris": ["gs://lake/t.json"], "destinationFormat": format});
+    bed.post("/bigquery/v2/projects/p/jobs", json!({"configuration": {"extract": extract}}));
+    while bed.get("/storage/v1/b/lake/o")["items"].is_null() {}
+    bed.set(json!({"ndjson_range": true}));
+    let external = json!({"sourceFormat": format, "sourceUris": ["gs://lake/*"]});
     let table = json!({"tableReference": {"tableId": "x"}, "schema": schema, "externalDataConfiguration": external});
     bed.post("/bigquery/v2/projects/p/datasets/d/tables", table);
-    bed.sql("INSERT p.d.x SELECT * FROM p.d.t");
     for table in ["m", "x"] {
         for path in ["auto", "extract"] {
             assert_eq!(lines(&bed, &format!("bq://p/d/{table} --read-via {path}")), expected, "{table} by {path}");

@@ -199,6 +199,12 @@ fn a_state_of_format_version_1_still_opens() {
         bed.run("copy bq://p/d/t - --format csv --cursor day --state state.json").succeeds().rows(),
         ["2,2025-01-02,[],"]
     );
+
+    bed.write("out/_bqferry_state.json", include_str!("open-run-v1.json"));
+    bed.write("out/bqferry-1a2d76dfd9e1cb8a-00000.csv", "id\n1\n");
+    bed.run("copy bq://p/d/t out/ --format csv --cursor day --lookback 1d").succeeds().says(&["going on", "expired"]);
+    assert_eq!(bed.rows("out/ --select id"), ["1", "2", "3"]);
+
     bed.write("state.json", r#"{"version": 2}"#);
     bed.run("copy bq://p/d/t - --cursor day --state state.json").exits(2).says(&["state.json", "upgrade"]);
 }

@@ -3,11 +3,15 @@
 use std::{
     convert::Infallible,
     fmt::Display,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use bytes::{Bytes, BytesMut};
+use chrono::{DateTime, TimeDelta, Utc};
 use futures::StreamExt;
 use http::HeaderMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -126,11 +130,17 @@ pub(crate) struct Http {
     secure: OnceLock<Result<reqwest::Client, String>>,
     emulated: bool,
     pub timeout: Duration,
+    /// How many seconds the service's clock is ahead of ours.
+    skew: AtomicI64,
 }
 
 impl Http {
     pub fn new(endpoints: &Endpoints, timeout: Duration) -> Self {
-        Self { plain: OnceLock::new(), secure: OnceLock::new(), emulated: endpoints.emulated, timeout }
+        Self { plain: OnceLock::new(), secure: OnceLock::new(), emulated: endpoints.emulated, timeout, skew: 0.into() }
+    }
+
+    pub fn now(&self) -> DateTime<Utc> {
+        Utc::now() + TimeDelta::seconds(self.skew.load(Relaxed))
     }
 
     fn pool(&self, secure: bool) -> ApiResult<&reqwest::Client> {
@@ -177,6 +187,9 @@ impl Http {
                 () = sleep(self.timeout) => return Err(ApiError::silence(self.timeout)),
             }
         };
+        if let Some(date) = response.headers().get("date").and_then(|date| parse_date(date.to_str().ok()?)) {
+            self.skew.store((date - Utc::now()).num_seconds(), Relaxed);
+        }
         let status = response.status();
         if status.is_success() || (status == 308 && request.method == Method::PUT) {
             return Ok(response);
@@ -226,8 +239,12 @@ fn transport_error(error: reqwest::Error, url: &str) -> ApiError {
     ApiError::without_reply(origin, format!("{host}: {}", with_causes(&error.without_url())))
 }
 
+fn parse_date(text: &str) -> Option<DateTime<Utc>> {
+    Some(DateTime::parse_from_rfc2822(text).ok()?.to_utc())
+}
+
 fn parse_retry_after(text: &str) -> Option<Duration> {
-    let until = || (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now()).to_std().ok();
+    let until = || (parse_date(text)? - Utc::now()).to_std().ok();
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
 

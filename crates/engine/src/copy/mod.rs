@@ -4,11 +4,12 @@ mod state;
 mod to_files;
 mod to_table;
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
 use bqferry_model::{Error, ErrorKind, Field, Result, Schema};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::{
     ByteSize, Context, Place, Source, SourceOptions, Span, Window,
@@ -205,12 +206,21 @@ impl CopyJob {
     }
 
     /// The same for two runs exactly when they move the same rows to the same place. Options that only say how
-    /// are left out, so that a run can be finished with other ones.
+    /// are left out, so that a run can be finished with other ones, and so are options that were not given, so
+    /// that a later release still knows the run.
     fn identity(&self) -> String {
         let CopyOptions { source, increment, write, schema, run_id, .. } = &self.options;
-        let destination = matches!(self.destination, Place::Table(_)).then(|| self.destination.to_string());
-        let (rows, how) = ((&source.read.rows, &source.text, source.format, increment), (write.mode, &write.key));
-        serde_json::json!([self.source_name(), destination, rows, how, write.partition_by, schema, run_id]).to_string()
+        let main = json!({
+            "source": self.source_name(),
+            "table": matches!(self.destination, Place::Table(_)).then(|| self.destination.to_string()),
+            "format": source.format.map(|kind| kind.to_string()),
+            "mode": write.mode, "key": write.key, "delete-when": write.delete_when,
+            "partition-by": write.partition_by, "schema": schema, "run-id": run_id,
+        });
+        let groups = [main, json!(source.read.rows), json!(source.text), json!(increment)];
+        let is_given = |value: &Value| ![Value::Null, false.into(), json!([])].contains(value);
+        let given = groups.iter().filter_map(Value::as_object).flatten().filter(|(_, value)| is_given(value));
+        json!(given.collect::<BTreeMap<_, _>>()).to_string()
     }
 
     fn declared_schema(&self) -> Result<Option<Schema>> {

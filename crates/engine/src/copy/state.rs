@@ -39,7 +39,8 @@ pub struct OpenRun {
 pub struct Saved {
     pub state: State,
     file: StateFile,
-    in_doubt: bool,
+    /// The run as the file has it; `None` too after a save whose outcome is unknown.
+    pub stored_run: Option<OpenRun>,
 }
 
 impl Saved {
@@ -47,7 +48,7 @@ impl Saved {
         let name = location.to_string();
         let (file, bytes) = StateFile::open(location).await?;
         let state = bytes.map_or(Ok(State::default()), |bytes| State::parse(&bytes)).map_err(|error| error.at(name))?;
-        Ok(Self { state, file, in_doubt: false })
+        Ok(Self { stored_run: state.run.clone(), state, file })
     }
 
     /// A state with nothing to remember leaves no file.
@@ -55,18 +56,17 @@ impl Saved {
         let State { version, marks, finished, run } = &mut self.state;
         *version = VERSION;
         finished.drain(..finished.len().saturating_sub(REMEMBERED_RUN_IDS));
-        self.in_doubt = true;
-        match marks.is_empty() && finished.is_empty() && run.is_none() {
-            true => self.file.remove().await?,
-            false => self.file.save(serde_json::to_vec_pretty(&self.state).map_err(Error::failed)?).await?,
+        let outcome = match marks.is_empty() && finished.is_empty() && run.is_none() {
+            true => self.file.remove().await,
+            false => self.file.save(serde_json::to_vec_pretty(&self.state).map_err(Error::failed)?).await,
+        };
+        match &outcome {
+            Ok(()) => self.stored_run = self.state.run.clone(),
+            // A refused save has changed nothing.
+            Err(error) if error.needs_user() => {}
+            Err(_) => self.stored_run = None,
         }
-        self.in_doubt = false;
-        Ok(())
-    }
-
-    /// Whether the last save failed, so that the file may hold either state.
-    pub fn is_in_doubt(&self) -> bool {
-        self.in_doubt
+        outcome
     }
 }
 

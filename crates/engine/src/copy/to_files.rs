@@ -172,6 +172,10 @@ impl ToFiles<'_> {
     }
 
     async fn pump(&mut self, rows: &mut Rows, declared: Option<&Schema>, rejects: &mut Rejects) -> Result<()> {
+        // A statement without a result, or an empty text file, has nothing to send down a pipe.
+        if rows.schema().fields.is_empty() && declared.is_none() && self.job.destination.is_stream() {
+            return Ok(());
+        }
         self.open_sink(rows, declared).await?;
         let mut count = 0;
         loop {
@@ -288,9 +292,8 @@ impl ToFiles<'_> {
     /// After a failure, keeps what a checkpoint covers and nothing else. What this misses, the next run removes.
     async fn clean_up(&mut self) {
         self.abandon_sink().await;
-        // After a failed save there is no telling which checkpoint is the stored one.
-        let Some(saved) = self.saved.as_mut().filter(|saved| !saved.is_in_doubt()) else { return };
-        let Some(run) = &saved.state.run else { return };
+        let Some(saved) = &mut self.saved else { return };
+        let Some(run) = &saved.stored_run else { return };
         if Folder::trim(&self.location, &run.attempts).await.is_ok() && run.pass.is_none() && !run.complete {
             saved.state.run = None;
             let _ = saved.save().await;

@@ -117,7 +117,9 @@ impl Joiner {
     pub fn join(&self, mut chunk: Chunk, schema: arrow::datatypes::SchemaRef) -> Result<Chunk> {
         let rows = (chunk.rows() > 0).then(|| vec![self.rows[&chunk.positions.of(0).source]; chunk.rows()]);
         let constants = take_record_batch(&self.values, &UInt32Array::from(rows.unwrap_or_default()))?;
-        chunk.batch = RecordBatch::try_new(schema, [chunk.batch.columns(), constants.columns()].concat())?;
+        let column = |name| chunk.batch.column_by_name(name).or_else(|| constants.column_by_name(name)).cloned();
+        let columns = schema.fields().iter().filter_map(|field| column(field.name())).collect();
+        chunk.batch = RecordBatch::try_new(schema.clone(), columns)?;
         Ok(chunk)
     }
 }

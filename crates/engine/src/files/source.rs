@@ -14,6 +14,7 @@ pub struct FileSource {
     context: Context,
     schema: Schema,
     joiner: Option<Arc<Joiner>>,
+    select: Vec<String>,
     total_bytes: u64,
     /// How many bytes of the input the chunks handed out so far cover, and how many rows.
     done: (u64, u64),
@@ -34,6 +35,7 @@ impl FileSource {
         survey: bool,
     ) -> Result<Self> {
         let (total_bytes, runtime) = (inputs.total_bytes(), Handle::current());
+        let chosen = select.to_vec();
         let (options, known, select) = (options.clone(), known.cloned(), select.to_vec());
         let open = move || {
             let (folder_values, mut folder_columns) = inputs.folder_columns();
@@ -53,7 +55,8 @@ impl FileSource {
         };
         let (files, joiner) = pool::blocking(open).await?;
         let (context, schema, blocks) = (context.clone(), Schema::default(), mpsc::channel(1).1);
-        let mut source = Self { context, schema, joiner, total_bytes, done: (0, 0), blocks, cutter: None };
+        let mut source =
+            Self { context, schema, joiner, select: chosen, total_bytes, done: (0, 0), blocks, cutter: None };
         source.start(files);
         Ok(source)
     }
@@ -87,6 +90,11 @@ impl FileSource {
     fn start(&mut self, mut files: Files) {
         let folder_fields = self.joiner.iter().flat_map(|joiner| &joiner.fields);
         self.schema = Schema::new(files.schema().fields.iter().chain(folder_fields).cloned().collect());
+        // The decoder has chosen among the files' columns only.
+        let chosen = self.select.iter().filter_map(|name| Field::position(&self.schema.fields, name));
+        if self.joiner.is_some() && !self.select.is_empty() {
+            self.schema = Schema::new(chosen.map(|index| self.schema.fields[index].clone()).collect());
+        }
         let (budget, joiner, schema) =
             (self.context.budget.clone(), self.joiner.clone(), arrow_form::schema(&self.schema));
         let (sender, blocks) = mpsc::channel(pool::depth());

@@ -97,7 +97,8 @@ impl Staging {
                 dead.remove(context, Some(held)).await;
             }
         }
-        let is_old = |created: Option<DateTime<Utc>>| created.is_some_and(|time| Utc::now() - time > ABANDONED_AFTER);
+        let is_old =
+            |created: Option<DateTime<Utc>>| created.is_some_and(|time| context.client.now() - time > ABANDONED_AFTER);
         if self.temporary {
             for bucket in context.client.list_buckets(project, PREFIX).await.unwrap_or_default() {
                 if is_old(bucket.time_created) && bucket.labels.get("bqferry").is_some_and(|label| label == "temporary")

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use bqferry_client::{ApiResult, Client, TableSpec};
 use bqferry_model::{DatasetRef, Error, Field, GcsPath, Result, Schema, TableRef, Type, arrow_form};
-use chrono::Utc;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -49,28 +48,21 @@ pub struct StagingTable {
 impl StagingTable {
     /// Notes the table in `leftovers` first, since a call that fails may still have made it.
     pub async fn create(target: &Target, series: &Series, schema: Schema, leftovers: &mut Leftovers) -> Result<Self> {
-        let (client, mut now) = (target.context.client.clone(), Utc::now().timestamp_millis());
-        let mut spec = TableSpec {
+        let (client, now) = (&target.context.client, target.context.client.now().timestamp_millis());
+        let spec = TableSpec {
+            expiration_time: Some(now + LIFETIME_MS),
             schema: Some(schema.clone()),
             description: Some(format!("Rows on their way to {}. bqferry removes this table.", target.table)),
             encryption_configuration: target.existing.as_ref().and_then(|table| table.encryption_configuration.clone()),
             ..TableSpec::default()
         };
-        let table = loop {
-            let table = target.table.dataset_ref().table(format!("{}{}", table_prefix(series), &ids::random()[..16]));
-            leftovers.tables.push(table.clone());
-            spec.expiration_time = Some(now + LIFETIME_MS);
-            let created = match client.create_table(&table, &spec).await {
-                // Nobody else knows the name, so a reply was lost.
-                Err(error) if error.is_duplicate() => client.get_table(&table).await?,
-                created => created?,
-            };
-            match created.creation_time {
-                // Expiry goes by the service's clock, which is far ahead of ours.
-                Some(theirs) if theirs - now > LIFETIME_MS / 4 => now = theirs,
-                _ => break table,
-            }
-        };
+        let table = target.table.dataset_ref().table(format!("{}{}", table_prefix(series), &ids::random()[..16]));
+        leftovers.tables.push(table.clone());
+        match client.create_table(&table, &spec).await {
+            // Nobody else knows the name, so a duplicate means that a reply was lost.
+            Err(error) if !error.is_duplicate() => return Err(error.into()),
+            _ => {}
+        }
         let renewal = tokio::spawn(renew(target.context.clone(), table.clone(), now));
         Ok(Self { table, schema, _renewal: AbortOnDropHandle::new(renewal) })
     }

@@ -63,12 +63,11 @@ impl Dialect {
 
     fn value(self, ty: &Type, text: &str) -> Parsed {
         match (ty, text.as_bytes()[0]) {
+            // A load keeps JSON's own null; only an absent key is SQL's.
+            (Type::Json, b'n') if !self.streamed => Ok(Value::Json("null".into())),
             (_, b'n') => Ok(Value::Null),
             (Type::Array(element), b'[') => {
-                let items = parse::<Vec<&RawValue>>(text)?.into_iter().map(|item| match (&**element, item.get()) {
-                    (Type::Json, "null") if !self.streamed => Ok(Value::Json("null".into())),
-                    (_, item) => self.value(element, item),
-                });
+                let items = parse::<Vec<&RawValue>>(text)?.into_iter().map(|item| self.value(element, item.get()));
                 items.collect::<Result<_, _>>().map(Value::Array)
             }
             (Type::Array(_), _) => Err(bad("Repeated field must be imported as a JSON array")),
