@@ -38,9 +38,10 @@ def _read_repeated(times: int) -> Program:
 
 
 def _load_repeated(times: int, *options: str) -> Program:
-    """Loads the same CSV file under `times` names."""
+    """Loads the same CSV file under `times` names, into a table that exists."""
 
     def program(job: Job) -> Command:
+        job.create_target()
         files = [job.folder / f"in-{number}.csv" for number in range(times)]
         for file in files:
             file.symlink_to(job.input("csv"))
@@ -103,12 +104,9 @@ def ten_rows(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
 
 def discovery(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
     lab.create_dataset("many")
-    api = f"/bigquery/v2/projects/{PROJECT}/datasets"
-    schema = lab.sandbox.call("GET", f"{api}/source/tables/{lab.table(data.small).split('.')[2]}")
+    schema = lab.schema(data)
     for number in range(TABLES):
-        name = {"projectId": PROJECT, "datasetId": "many", "tableId": f"t{number}"}
-        table = {"tableReference": name, "schema": schema["schema"]}
-        lab.sandbox.call("POST", f"{api}/many/tables", table)
+        lab.create_table(f"{PROJECT}.many.t{number}", schema)
     listing = lab.sandbox.scratch / "tables.jsonl"
     with lab.settings(latency_ms=50):
         ls = lab.bqferry("ls", f"bq://{PROJECT}/many", "--json")

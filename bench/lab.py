@@ -17,6 +17,7 @@ from bench.shapes import Data
 
 PROJECT = "bench"
 BUCKET = "bench"
+API = f"/bigquery/v2/projects/{PROJECT}"
 DEADLINE_SECONDS = 900
 
 
@@ -29,6 +30,8 @@ class Command:
     arguments: Sequence[str | Path]
     stdin: Path | None = None
     stdout: Path | None = None
+    counts_rows: bool = False
+    """It checks a staging table's row count, so the sandbox must keep its writes."""
 
 
 @dataclass(frozen=True)
@@ -121,12 +124,19 @@ class Lab:
             yield Job(self, data, folder, f"{PROJECT}.{name}.target")
         finally:
             shutil.rmtree(folder)
-            path = f"/bigquery/v2/projects/{PROJECT}/datasets/{name}?deleteContents=true"
-            self.sandbox.call("DELETE", path)
+            self.sandbox.call("DELETE", f"{API}/datasets/{name}?deleteContents=true")
 
     def create_dataset(self, name: str) -> None:
         body = {"datasetReference": {"projectId": PROJECT, "datasetId": name}}
-        self.sandbox.call("POST", f"/bigquery/v2/projects/{PROJECT}/datasets", body)
+        self.sandbox.call("POST", f"{API}/datasets", body)
+
+    def create_table(self, table: str, schema: object) -> None:
+        body = {"tableReference": _reference(table), "schema": schema}
+        self.sandbox.call("POST", f"{API}/datasets/{table.split('.')[1]}/tables", body)
+
+    def schema(self, data: Data) -> object:
+        _, dataset, table = self.table(data.small).split(".")
+        return self.sandbox.call("GET", f"{API}/datasets/{dataset}/tables/{table}")["schema"]
 
     def file(self, data: Data, format: str) -> Path:
         """The rows as a file. Formats that pyarrow did not write are exported by bqferry."""
@@ -170,7 +180,7 @@ class Lab:
         self._run_job({"copy": {"sourceTables": tables, "destinationTable": _reference(target)}})
 
     def _run_job(self, configuration: object) -> None:
-        jobs = f"/bigquery/v2/projects/{PROJECT}/jobs"
+        jobs = f"{API}/jobs"
         job = self.sandbox.call("POST", jobs, {"configuration": configuration})
         while job["status"]["state"] != "DONE":
             time.sleep(0.05)
@@ -192,6 +202,10 @@ class Job:
     @property
     def source(self) -> str:
         return self.lab.table(self.data)
+
+    def create_target(self) -> None:
+        """Makes the target an empty table with the shape's columns."""
+        self.lab.create_table(self.target, self.lab.schema(self.data))
 
     def input(self, format: str) -> Path:
         return self.lab.file(self.data, format)

@@ -30,10 +30,10 @@ def median(samples: list[Sample]) -> Sample:
 
 
 def timed(lab: Lab, program: Program, data: Data) -> tuple[Sample, int | None]:
-    """One run whose writes the sandbox discards, and the size of the file that it made."""
+    """One run, with its writes discarded if it allows that, and the size of the file that it made."""
     with lab.job(data) as job:
         command = program(job)
-        with lab.settings(discard=True):
+        with lab.settings(discard=not command.counts_rows):
             sample = lab.run(command)
         return sample, sum(file.stat().st_size for file in job.folder.glob("out.*")) or None
 

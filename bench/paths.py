@@ -66,10 +66,24 @@ def dlt(format: str, goal: float) -> Peer:
     return Peer("dlt, pyarrow reader", program, goal)
 
 
+def storage_write(job: Job) -> Command:
+    # A new table would be filled by way of a staging table and a query.
+    job.create_target()
+    return job.lab.bqferry(
+        "copy", job.input("parquet"), f"bq://{job.target}", "--write-via=storage"
+    )
+
+
+def insert_all(job: Job) -> Command:
+    copy = job.lab.bqferry("copy", job.input("parquet"), f"bq://{job.target}", "--write-via=insert")
+    return replace(copy, counts_rows=True)
+
+
 def upsert(job: Job) -> Command:
     job.lab.copy_tables([job.lab.table(job.data.small)], job.target)
     options = ["--mode", "upsert", "--key", KEYS[job.data.shape]]
-    return job.lab.bqferry("copy", job.input("parquet"), f"bq://{job.target}", *options)
+    copy = job.lab.bqferry("copy", job.input("parquet"), f"bq://{job.target}", *options)
+    return replace(copy, counts_rows=True)
 
 
 def verify(job: Job) -> Command:
@@ -97,8 +111,8 @@ ROUTES = {
     "from-arrow": load("Arrow to table", "arrow"),
     "from-parquet": load("Parquet to table", "parquet"),
     "gcs": load("Parquet to table, by Cloud Storage", "parquet", "--write-via=gcs", *STAGED),
-    "storage": load("Parquet to table, by Storage Write", "parquet", "--write-via=storage"),
-    "insert": slow(load("Parquet to table, by insertAll", "parquet", "--write-via=insert")),
+    "storage": Route("Parquet to table, by Storage Write", storage_write, TABLE),
+    "insert": slow(Route("Parquet to table, by insertAll", insert_all, TABLE)),
     "upsert": slow(Route("Upsert from Parquet", upsert, TABLE, without={"flights": "no key"})),
     "verify": Route("Verify a table against Parquet", verify, None),
 }
