@@ -264,9 +264,13 @@ impl Client {
             .map_err(|error| error.during(&request.action, None).with_unknown_outcome(wrote))
     }
 
-    /// Gathers the items under `key` from every page.
+    /// For the methods whose page size is called `maxResults`.
     pub(super) async fn list<T: DeserializeOwned>(&self, request: Request, key: &str) -> ApiResult<Vec<T>> {
-        let request = request.query("maxResults", 1000);
+        self.all_pages(request.query("maxResults", 1000), key).await
+    }
+
+    /// Gathers the items under `key` from every page.
+    pub(super) async fn all_pages<T: DeserializeOwned>(&self, request: Request, key: &str) -> ApiResult<Vec<T>> {
         let unreadable = |cause: &dyn Display| ApiError::unreadable(cause.to_string()).during(&request.action, None);
         let (mut items, mut token) = (Vec::new(), None::<String>);
         loop {

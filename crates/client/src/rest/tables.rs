@@ -104,7 +104,7 @@ impl Client {
     /// The filter predicate of each row access policy.
     pub async fn list_row_policies(&self, table: &TableRef) -> ApiResult<Vec<String>> {
         let request = self.on_table(Method::GET, table, "list the row access policies of").path(&["rowAccessPolicies"]);
-        let policies: Vec<Value> = self.list(request, "rowAccessPolicies").await?;
+        let policies: Vec<Value> = self.all_pages(request, "rowAccessPolicies").await?;
         Ok(policies.iter().map(|policy| policy["filterPredicate"].as_str().unwrap_or_default().into()).collect())
     }
 }

@@ -149,3 +149,10 @@ async fn names_stay_one_part_of_the_path() {
         ["/storage/v1/b/b/o/a%2F..%2Fc%3Fd%23e", &format!("/bigquery/v2/projects/p/datasets/d/tables/t/{page}")]
     );
 }
+
+#[tokio::test]
+async fn row_access_policies_are_listed_without_max_results() {
+    let mock = Mock::start(|_| ok(json!({"rowAccessPolicies": [{"filterPredicate": "TRUE"}]}))).await;
+    assert_eq!(mock.client().list_row_policies(&table()).await.unwrap(), ["TRUE"]);
+    assert_eq!(mock.seen()[0].uri, "/bigquery/v2/projects/p/datasets/d/tables/t/rowAccessPolicies");
+}
