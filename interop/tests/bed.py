@@ -43,7 +43,7 @@ class Bed:
         return grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
 
     @functools.cached_property
-    def storage(self) -> storage.Client:
+    def gcs(self) -> storage.Client:
         return self._client(storage.Client, "STORAGE_EMULATOR_HOST")
 
     @functools.cached_property
@@ -58,7 +58,7 @@ class Bed:
 
     @functools.cached_property
     def bucket(self) -> storage.Bucket:
-        return self.storage.create_bucket(self.dataset.replace("_", "-"))
+        return self.gcs.create_bucket(self.dataset.replace("_", "-"))
 
     def id(self, table: str) -> str:
         return f"{PROJECT}.{self.dataset}.{table}"

@@ -13,7 +13,7 @@ from interop.tests.bed import Bed
 from interop.tests.extremes import FIELDS, ROWS, TEXT_ROWS
 from interop.tests.values import plain_rows
 
-# No writer has a form of its own that holds every value of these, so a schema names their types.
+# These are text in every file. Where a writer cannot mark a type, --schema names it.
 AS_TEXT = {
     "geography": [row.get("geography") for row in TEXT_ROWS],
     "interval": [row.get("interval") for row in TEXT_ROWS],
@@ -67,25 +67,26 @@ def pyarrow_arrow(path):
         file.write_table(table)
 
 
-def duckdb_writes(path, options=""):
-    """Its decimals end at 38 digits, so BIGNUMERIC is text."""
+def duckdb_writes(path, options, unwritable):
+    """A column that it has no type for goes as text."""
     source = arrow_table()
-    place = source.column_names.index("bignumeric")
-    source = source.set_column(place, "bignumeric", [[r.get("bignumeric") for r in TEXT_ROWS]])
-    readers.duck().register("source", source).execute(f"COPY source TO '{path}' {options}")
+    for name in unwritable:
+        text = [row.get(name) for row in TEXT_ROWS]
+        source = source.set_column(source.column_names.index(name), name, [text])
+    readers.duck().register("source", source).execute(f"COPY source TO '{path}' ({options})")
 
 
 def duckdb_parquet(path):
-    duckdb_writes(path)
+    duckdb_writes(path, "FORMAT parquet", ["bignumeric"])
 
 
 def duckdb_avro(path):
-    duckdb_writes(path, "(FORMAT avro)")
+    duckdb_writes(path, "FORMAT avro", ["bignumeric", "datetime"])
 
 
 def fastavro_avro(path):
-    def logical(base, name, **more):
-        return {"type": base, "logicalType": name, **more}
+    def logical(base, meaning, **more):
+        return {"type": base, "logicalType": meaning, **more}
 
     def record(name, members):
         fields = [{"name": key, "type": ["null", kind]} for key, kind in members.items()]
@@ -114,12 +115,19 @@ def fastavro_avro(path):
 
 
 @pytest.mark.parametrize(
-    "write", [pyarrow_parquet, pyarrow_arrow, duckdb_parquet, duckdb_avro, fastavro_avro]
+    ("write", "unmarked"),
+    [
+        (pyarrow_parquet, []),
+        (pyarrow_arrow, []),
+        (duckdb_parquet, ["bignumeric"]),
+        (duckdb_avro, ["bignumeric", "datetime", "json"]),
+        (fastavro_avro, ["json"]),
+    ],
 )
-def test_their_files_load_here(bed, write):
+def test_their_files_load_here(bed, write, unmarked):
     path = bed.folder / write.__name__.replace("_", ".")
     write(path)
-    named = [f for f in FIELDS if f["name"] in (*AS_TEXT, "range", "bignumeric")]
+    named = [f for f in FIELDS if f["name"] in ("geography", "interval", "range", *unmarked)]
     (bed.folder / "schema.json").write_text(json.dumps(named))
     bed.run(f"copy {path.name} @t --schema schema.json")
     kinds = {field["name"]: (field["type"], field["mode"]) for field in bed.fields("t")}
@@ -132,6 +140,8 @@ def filled(sandbox, tmp_path_factory):
     """The table, written by Google's client."""
     bed = Bed(sandbox.environment(), tmp_path_factory.mktemp("filled"))
     rows = [row | {"json": text} for row, text in zip(TEXT_ROWS, AS_TEXT["json"], strict=True)]
+    # insertAll reads an unquoted number as a double.
+    rows = json.loads(json.dumps(rows), parse_int=str)
     assert bed.bigquery.insert_rows_json(bed.create("t", FIELDS), rows) == []
     assert extremes.read(bed, "t") == ROWS
     return bed
@@ -144,10 +154,13 @@ def test_our_files_open_in_pyarrow_or_fastavro(filled, extension):
     assert readers.rows(path, FIELDS) == ROWS
 
 
-@pytest.mark.parametrize("extension", ["parquet", "avro"])
-def test_our_files_open_in_duckdb(filled, extension):
+# DuckDB's decimals end at 38 digits, and it does not know Avro's local-timestamp-micros.
+@pytest.mark.parametrize(
+    ("extension", "lacking"), [("parquet", ["BIGNUMERIC"]), ("avro", ["BIGNUMERIC", "DATETIME"])]
+)
+def test_our_files_open_in_duckdb(filled, extension, lacking):
     path = filled.folder / f"duckdb.{extension}"
-    fields = [field for field in FIELDS if field["type"] != "BIGNUMERIC"]
+    fields = [field for field in FIELDS if field["type"] not in lacking]
     filled.run("copy @t", path, "--select", ",".join(field["name"] for field in fields))
     found = readers.duck().execute(f"FROM read_{extension}(?)", [str(path)]).to_arrow_table()
     expected = [{field["name"]: row[field["name"]] for field in fields} for row in ROWS]

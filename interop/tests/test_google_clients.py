@@ -267,4 +267,4 @@ def test_cloud_storage(bed):
     with pytest.raises(exceptions.Conflict):
         bucket.delete()
     bucket.delete(force=True)
-    assert bed.storage.lookup_bucket(bucket.name) is None
+    assert bed.gcs.lookup_bucket(bucket.name) is None

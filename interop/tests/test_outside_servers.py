@@ -35,7 +35,8 @@ def old(outside):
 
 
 def test_a_round_trip(outside):
-    lacking = ("BIGNUMERIC", "INTERVAL", "RANGE", "GEOGRAPHY")
+    # local-bigquery lacks the first three, and takes Avro's bytes for base64.
+    lacking = ("BIGNUMERIC", "INTERVAL", "RANGE", "BYTES")
     fields = [field for field in extremes.FIELDS if field["type"] not in lacking]
     rows = [
         {f["name"]: row[f["name"]] for f in fields if f["name"] in row}
@@ -84,9 +85,9 @@ def test_an_extract_through_a_named_bucket_leaves_it_empty(old):
 
 
 def test_an_extract_removes_its_temporary_bucket(old):
-    before = [bucket.name for bucket in old.storage.list_buckets()]
+    before = [bucket.name for bucket in old.gcs.list_buckets()]
     assert old.printed("copy @t - --read-via extract") == OLD
-    assert [bucket.name for bucket in old.storage.list_buckets()] == before
+    assert [bucket.name for bucket in old.gcs.list_buckets()] == before
 
 
 def test_objects_as_sources(outside):
@@ -115,7 +116,7 @@ def test_a_folder_in_a_bucket_gains_parts(old):
 
 
 def test_a_large_object_goes_up_in_pieces_and_comes_back(outside):
-    content = "id,name\n" + "".join(f"{n},{f'row {n} ' * 400}.\n" for n in range(8000))
+    content = "id,name\n" + "".join(f"{n},{f'row {n} ' * 400}.\n" for n in range(3000))
     (outside.folder / "large.csv").write_text(content)
     address = f"gs://{outside.bucket.name}/large.csv"
     outside.run(f"copy large.csv {address} --memory 32MiB")

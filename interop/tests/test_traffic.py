@@ -100,6 +100,7 @@ def test_the_main_statements_and_requests_were_sent(traffic):
     assert {statement["kind"] for statement in traffic.statements} == {"sql", "row_restriction"}
     operations = {"tables.insert", "tabledata.insertAll", "jobs.insert", "jobs.getQueryResults"}
     operations |= {"buckets.insert", "objects.list", "objects.download", "objects.delete"}
+    operations |= {"rowAccessPolicies.list", "tables.testIamPermissions", "upload.start"}
     assert operations - {request["operation"] for request in traffic.requests} == set()
 
 
