@@ -8,3 +8,7 @@ mod cursor;
 mod files;
 mod read;
 mod resume;
+mod write_cycles;
+mod write_modes;
+mod write_once;
+mod write_schemas;

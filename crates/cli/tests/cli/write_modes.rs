@@ -165,7 +165,9 @@ fn an_upsert_uses_the_primary_key_and_matches_floats() {
 #[test]
 fn an_upsert_prunes_only_when_the_partition_is_part_of_the_key() {
     let bed = bed();
-    bed.sql("CREATE TABLE p.d.t (day DATE, id INT64, qty INT64) PARTITION BY day OPTIONS(require_partition_filter = true)");
+    bed.sql(
+        "CREATE TABLE p.d.t (day DATE, id INT64, qty INT64) PARTITION BY day OPTIONS(require_partition_filter = true)",
+    );
     bed.sql("INSERT p.d.t VALUES ('2024-01-15', 8, 1), ('2025-07-04', 9, 1)");
     let all = || sorted(bed.cells("SELECT * FROM p.d.t WHERE day > '2000-01-01'"));
     bed.write("in.csv", "day,id,qty\n2025-07-04,9,3\n");
@@ -228,7 +230,8 @@ fn an_overwrite_changes_only_the_rows() {
         });
         bed.post("/bigquery/v2/projects/p/datasets/d/tables", resource);
         bed.sql("INSERT p.d.t VALUES (9, '2020-01-01', 1)");
-        let keys = ["schema", "description", "labels", "timePartitioning", "clustering", "expirationTime", "creationTime"];
+        let keys =
+            ["schema", "description", "labels", "timePartitioning", "clustering", "expirationTime", "creationTime"];
         let settings = || keys.map(|key| table(&bed)[key].clone());
         let before = settings();
         bed.write("in.csv", "id,hired,pay\n1,2021-02-03,10.50\n");
@@ -244,10 +247,11 @@ fn an_overwrite_keeps_row_access_policies() {
     let bed = bed();
     bed.set(json!({"truncate_data_drops_row_policies": true}));
     bed.sql("CREATE TABLE p.d.t AS SELECT 1 AS id");
-    bed.sql("CREATE ROW ACCESS POLICY everyone ON p.d.t GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)");
+    let path = "/bigquery/v2/projects/p/datasets/d/tables/t/rowAccessPolicies";
+    bed.post(path, json!({"rowAccessPolicyReference": {"policyId": "everyone"}, "filterPredicate": "TRUE"}));
     bed.write("in.csv", "id\n2\n");
     bed.run("copy in.csv bq://p/d/t --mode overwrite").succeeds().says(&["billed", "row access policies"]);
-    let policies = bed.get("/bigquery/v2/projects/p/datasets/d/tables/t/rowAccessPolicies");
+    let policies = bed.get(path);
     assert_eq!((held(&bed, "id"), policies["rowAccessPolicies"].as_array().unwrap().len()), (vec!["2".to_string()], 1));
 }
 

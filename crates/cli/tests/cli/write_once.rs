@@ -316,3 +316,19 @@ fn a_long_cursor_outlives_the_datasets_expiry_and_a_dropped_table_starts_again()
     bed.run(line).succeeds().says(&["from the beginning"]);
     assert_eq!(held(&bed, "SUBSTR(name, 1, 1)").concat(), "abc");
 }
+
+#[test]
+fn two_attempts_of_one_run_at_once_both_succeed_and_write_once() {
+    for (method, operation) in [(0, "jobs.insert"), (1, "jobs.insert"), (2, "FinalizeWriteStream"), (4, "jobs.insert")]
+    {
+        let (bed, line) = (stocked(), format!("copy in.csv bq://p/d/t --run-id a {}", METHODS[method]));
+        bed.fault(json!({"operation": operation, "kind": "hold"}));
+        let slow = bed.spawn(&line);
+        bed.wait_until_held();
+        bed.run(&line).succeeds();
+        bed.post("/sandbox/release", json!({}));
+        Outcome::of(slow).succeeds();
+        assert_eq!(held(&bed, "*"), MODES[0].1);
+        assert_no_leftovers(&bed);
+    }
+}

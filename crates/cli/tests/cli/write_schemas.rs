@@ -9,7 +9,8 @@ use crate::{
 
 #[test]
 fn a_new_table_gets_its_layout_and_its_dataset_a_location() {
-    for (method, mode) in METHODS.iter().zip(["append", "replace-partitions", "append", "overwrite", "upsert --key id"]) {
+    for (method, mode) in METHODS.iter().zip(["append", "replace-partitions", "append", "overwrite", "upsert --key id"])
+    {
         let bed = bed();
         bed.post("/storage/v1/b?project=p", json!({"name": "europe", "location": "europe-west1"}));
         bed.write("in.csv", "id,at\n1,2021-02-03T04:05:06Z\n");
@@ -87,18 +88,22 @@ fn a_failed_copy_leaves_no_table_and_no_column() {
 
 #[test]
 fn somebody_elses_new_columns_survive_ours() {
-    for operation in ["job.load", "tables.patch"] {
+    let upsert = "--mode upsert --key id";
+    for (operation, mode) in [("job.load", ""), ("job.load", upsert), ("tables.patch", upsert)] {
         let bed = bed();
         bed.sql("CREATE TABLE p.d.t (id INT64, home STRUCT<zip STRING>)");
         bed.write("a.jsonl", r#"{"id": 1, "home": {"zip": "z", "town": "Ely"}, "a": 1}"#);
         bed.write("b.jsonl", r#"{"id": 2, "home": {"road": "High"}, "b": 2}"#);
         bed.fault(json!({"operation": operation, "kind": "hold"}));
-        let first = bed.spawn("copy a.jsonl bq://p/d/t --mode upsert --key id");
+        let first = bed.spawn(&format!("copy a.jsonl bq://p/d/t {mode}"));
         bed.wait_until_held();
-        bed.run("copy b.jsonl bq://p/d/t --mode upsert --key id").succeeds();
+        bed.run(&format!("copy b.jsonl bq://p/d/t {mode}")).succeeds();
         bed.post("/sandbox/release", json!({}));
         Outcome::of(first).succeeds();
-        assert_eq!(held(&bed, "id, home.zip, home.road, home.town, a, b"), ["1,z,NULL,Ely,1,NULL", "2,NULL,High,NULL,NULL,2"]);
+        assert_eq!(
+            held(&bed, "id, home.zip, home.road, home.town, a, b"),
+            ["1,z,NULL,Ely,1,NULL", "2,NULL,High,NULL,NULL,2"]
+        );
     }
 }
 

@@ -3,7 +3,11 @@
 use bqferry_model::{Chunk, Field, Result, Schema, TableRef};
 use futures::FutureExt;
 
-use super::{Copied, CopyJob, state::State, united};
+use super::{
+    Copied, CopyJob,
+    state::{Position, State},
+    united,
+};
 use crate::{
     Context, Demand, Rows, Source, Step, Window,
     read::{CHANGE_COLUMNS, Changes, Checkpoint, Plan},
@@ -29,8 +33,9 @@ pub async fn describe(job: &CopyJob, context: &Context, source: Source, table: &
 pub async fn copy(job: &CopyJob, context: &Context, table: &TableRef, rejects: &mut Rejects) -> Result<Copied> {
     let (source, declared) = (job.find_source(context).await?, job.declared_schema()?);
     let target = find_target(job, context, &source, table).await?;
+    let position = job.position(&source);
     let mut cursors = match job.options.increment.is_on() {
-        true => Some(CursorStore::open(context, &target, &job.source_name()).await?),
+        true => Some(CursorStore::open(context, &target, &position.name).await?),
         false => None,
     };
     if job.options.state.is_some() {
@@ -38,7 +43,7 @@ pub async fn copy(job: &CopyJob, context: &Context, table: &TableRef, rejects: &
     }
     let saved =
         cursors.as_ref().and_then(CursorStore::state).map(|state| State::parse(state.as_bytes())).transpose()?;
-    let mark = saved.and_then(|mut state| state.marks.remove(&job.source_name()));
+    let mark = saved.map_or(Ok(None), |state| state.mark(&position))?;
 
     let run = Run::begin(context, &target, identity(job, &source)).await?;
     if let Some(published) = run.already_published() {
@@ -52,7 +57,7 @@ pub async fn copy(job: &CopyJob, context: &Context, table: &TableRef, rejects: &
     let (increment, resume) = (job.options.increment.clone(), Checkpoint { mark, pass: None });
     let demand = Demand { known: known.as_ref(), can_restart: true, increment, key: target.key(), resume };
     let mut rows = source.open(context, &job.options.source, demand).await?;
-    let mut copy = ToTable { job, context, target: &target, run: &run, declared, written: None, refused: 0 };
+    let mut copy = ToTable { job, context, position, target: &target, run: &run, declared, written: None, refused: 0 };
     let published = copy.move_rows(&mut rows, cursors.as_mut(), rejects).await;
     rows.close().await;
     let Published { rows_written, rows_superseded, .. } = published?;
@@ -111,7 +116,8 @@ fn identity(job: &CopyJob, source: &Source) -> Identity {
 
 /// The table's own types come first; `--schema` speaks of the other columns.
 fn known_types(target: &Target, declared: Option<&Schema>) -> Option<Schema> {
-    declared.map(|declared| united(target.schema(), declared)).or_else(|| target.schema().cloned())
+    let held = target.input_types();
+    declared.map(|declared| united(held.as_ref(), declared)).or(held)
 }
 
 /// The incoming columns, after those that `--schema` declares and the table lacks.
@@ -125,6 +131,7 @@ fn with_declared(target: &Target, declared: Option<&Schema>, incoming: &Schema) 
 struct ToTable<'a> {
     job: &'a CopyJob,
     context: &'a Context,
+    position: Position,
     target: &'a Target,
     run: &'a Run,
     declared: Option<Schema>,
@@ -153,7 +160,7 @@ impl ToTable<'_> {
             };
             let published = match cursors.zip(rows.feed().and_then(|feed| feed.final_mark())) {
                 Some((cursors, mark)) => {
-                    writer.publish_with_cursor(prepared, cursors, State::of_mark(self.job.source_name(), mark)).await
+                    writer.publish_with_cursor(prepared, cursors, State::of_mark(&self.position, mark)).await
                 }
                 None => writer.publish(prepared).await,
             };

@@ -12,7 +12,10 @@ use bqferry_model::{Error, ErrorKind, Field, Result, Schema, TableRef, Type};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Target, ids, publish::Claim};
+use super::{
+    Target, ids,
+    publish::{Claim, Step},
+};
 use crate::Context;
 
 const VERSION: u32 = 1;
@@ -67,7 +70,10 @@ impl CursorStore {
         };
         let mut store = Self { context: context.clone(), companion, seen, stored, state: None, intended: None };
         if let Some(Intent { claim, state }) = store.stored.intent.clone() {
-            let landed = claim.settle(&context.client).await?.is_some();
+            // Streams go with their table, whereas a job may be about to create it.
+            let is_void = claim.by != Step::Job && target.existing.is_none();
+            let landed =
+                !is_void && claim.settle(&context.client).await.map_err(|error| error.at(&store.companion))?.is_some();
             claim.leftovers.remove(context).await;
             store.replace(if landed { Some(state) } else { store.stored.state.clone() }, None).await?;
         }

@@ -15,7 +15,7 @@ use super::{
         storage::OpenStream,
     },
     partitions,
-    publish::{Claim, LEAST_BILLED, Plan, Statement, Step, direct_load},
+    publish::{Claim, Plan, Statement, Step, direct_load},
     route::{Method, Route},
     screen::{Screen, Seen},
     series::{Series, commit_streams},
@@ -100,10 +100,11 @@ impl Cycle {
         let Lasting { target, schema, session, .. } = &*lasting;
         let by_time = target.partitioning.as_ref().filter(|by| by.is_by_time());
         let dates = by_time.and_then(|by| first?.batch.columns().get(schema.index_of(&by.column).ok()?));
-        let distant_dates = dates.map_or(Ok(false), |dates| partitions::any_distant(dates))?;
+        let distant_dates =
+            dates.map_or(Ok(false), |dates| partitions::any_distant(dates, target.context.client.now()))?;
         let route = target.route(schema, session.habits, distant_dates)?;
         if route.is_staged() {
-            target.check_cost(LEAST_BILLED)?;
+            target.check_cost(0)?;
             if matches!(target.options.mode, WriteMode::Append | WriteMode::Overwrite) {
                 target.tell(format!("writing {} by {route}", target.table));
             }

@@ -115,8 +115,8 @@ pub fn numbers(column: &dyn Array) -> Result<Int64Array> {
 }
 
 /// Whether streams would refuse any of these dates, now or within a week.
-pub fn any_distant(column: &dyn Array) -> Result<bool> {
-    let (now, day) = (Utc::now().timestamp_micros(), MICROS_PER_DAY);
+pub fn any_distant(column: &dyn Array, now: DateTime<Utc>) -> Result<bool> {
+    let (now, day) = (now.timestamp_micros(), MICROS_PER_DAY);
     let accepted = now - (10 * 365 - 7) * day..now + 365 * day;
     Ok(numbers(column)?.iter().flatten().any(|micros| !accepted.contains(&micros)))
 }

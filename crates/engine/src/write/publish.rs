@@ -23,9 +23,6 @@ use crate::{
     },
 };
 
-/// The least that BigQuery bills for a statement that reads a table.
-pub const LEAST_BILLED: u64 = 10 << 20;
-
 /// A cycle's rows, all staged and none yet shown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Prepared {
@@ -154,8 +151,15 @@ impl Statement {
     pub async fn run(&self, target: &mut Target, columns: &Schema, claim: &Claim) -> Result<Landed> {
         let (context, client) = (target.context.clone(), target.context.client.clone());
         // The table is altered only if the statement has all that it needs.
-        let (staged, refreshed) = tokio::join!(client.get_table(&self.staging), target.refresh());
-        staged.map_err(|error| Error::failed(format!("the staged rows are lost: {error}")).remedy("run it again"))?;
+        let (staged, refreshed) = tokio::join!(client.find_table(&self.staging), target.refresh());
+        if staged?.is_none() {
+            // An attempt that publishes the same run removes the staging of all.
+            return match claim.series.look(&client).await? {
+                Some(Ending::Landed(landed)) => Ok(landed),
+                _ => Err(Error::failed(format!("the staging table {} is gone, so nothing was written", self.staging))
+                    .remedy("run the command again")),
+            };
+        }
         refreshed?;
         let allowance = context.billing_allowance();
         if allowance.is_some() {
@@ -182,7 +186,7 @@ impl Statement {
         };
         let (project, job) = (target.context.job_project(&target.table.project), JobConfig::from(QueryJob::new(sql)));
         let planned = target.context.client.dry_run(project, target.location.as_deref(), &job).await?;
-        Ok((planned.bytes_processed + unplanned).max(LEAST_BILLED))
+        Ok(planned.bytes_processed + unplanned)
     }
 
     /// Gives staging the fields that others have added to the table's records during the run. Returns its schema.

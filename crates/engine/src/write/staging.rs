@@ -6,7 +6,7 @@ use bqferry_client::{ApiResult, Client, TableSpec};
 use bqferry_model::{DatasetRef, Error, Field, GcsPath, Result, Schema, TableRef, Type, arrow_form};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -48,13 +48,12 @@ pub struct StagingTable {
 impl StagingTable {
     /// Notes the table in `leftovers` first, since a call that fails may still have made it.
     pub async fn create(target: &Target, series: &Series, schema: Schema, leftovers: &mut Leftovers) -> Result<Self> {
-        let (client, now) = (&target.context.client, target.context.client.now().timestamp_millis());
+        let client = &target.context.client;
         let spec = TableSpec {
-            expiration_time: Some(now + LIFETIME_MS),
             schema: Some(schema.clone()),
             description: Some(format!("Rows on their way to {}. bqferry removes this table.", target.table)),
             encryption_configuration: target.existing.as_ref().and_then(|table| table.encryption_configuration.clone()),
-            ..TableSpec::default()
+            ..expiry(client)
         };
         let table = target.table.dataset_ref().table(format!("{}{}", table_prefix(series), &ids::random()[..16]));
         leftovers.tables.push(table.clone());
@@ -63,7 +62,7 @@ impl StagingTable {
             Err(error) if !error.is_duplicate() => return Err(error.into()),
             _ => {}
         }
-        let renewal = tokio::spawn(renew(target.context.clone(), table.clone(), now));
+        let renewal = tokio::spawn(renew(target.context.clone(), table.clone()));
         Ok(Self { table, schema, _renewal: AbortOnDropHandle::new(renewal) })
     }
 }
@@ -78,13 +77,14 @@ pub async fn grow(client: &Client, table: &TableRef, held: &Schema, wanted: &Sch
     Ok(evolution.table)
 }
 
-async fn renew(context: Context, table: TableRef, created_ms: i64) {
-    let start = Instant::now();
+fn expiry(client: &Client) -> TableSpec {
+    TableSpec { expiration_time: Some(client.now().timestamp_millis() + LIFETIME_MS), ..TableSpec::default() }
+}
+
+async fn renew(context: Context, table: TableRef) {
     loop {
         sleep(RENEWAL).await;
-        let expiration_time = Some(created_ms + start.elapsed().as_millis() as i64 + LIFETIME_MS);
-        let spec = TableSpec { expiration_time, ..TableSpec::default() };
-        if let Err(error) = context.client.patch_table(&table, &spec, None).await {
+        if let Err(error) = context.client.patch_table(&table, &expiry(&context.client), None).await {
             context.notice(format!("the staging table's expiry was not extended; trying again in an hour: {error}"));
         }
     }

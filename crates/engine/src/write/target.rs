@@ -17,6 +17,7 @@ use super::{
 use crate::{Context, Window};
 
 const MOST_CLUSTERING_COLUMNS: usize = 4;
+const LEAST_BILLED_PER_TABLE: u64 = 10 << 20;
 
 #[derive(Clone)]
 pub struct Target {
@@ -67,6 +68,19 @@ impl Target {
         self.existing.as_ref().map(|table| &table.schema).filter(|schema| !schema.fields.is_empty())
     }
 
+    /// The table's columns as an input without types of its own is to be read.
+    pub fn input_types(&self) -> Option<Schema> {
+        self.schema().cloned().map(|schema| self.allowing_deletes(schema))
+    }
+
+    /// A row that deletes needs only its key.
+    fn allowing_deletes(&self, mut columns: Schema) -> Schema {
+        if self.options.delete_when.is_some() {
+            columns.fields.iter_mut().for_each(|field| field.mode = evolution::relaxed(field.mode));
+        }
+        columns
+    }
+
     /// An upsert's key; empty in the other modes.
     pub fn key(&self) -> &[String] {
         &self.key
@@ -74,14 +88,13 @@ impl Target {
 
     /// The schema that chunks must have: the incoming columns as the table holds them, or will.
     pub fn columns_for(&self, incoming: &Schema) -> Result<Schema> {
-        let Evolution { mut columns, changes, .. } = self.evolution(incoming)?;
+        let Evolution { columns, changes, .. } = self.evolution(incoming)?;
+        let mut columns = self.allowing_deletes(columns);
         if !changes.ignored.is_empty() {
             self.tell(format!("leaving out what {} has no column for: {}", self.table, listed(&changes.ignored)));
         }
         if let Some(marker) = &self.options.delete_when {
             let at = incoming.index_of(marker).map_err(|error| error.at("--delete-when"))?;
-            // A row that deletes needs only its key.
-            columns.fields.iter_mut().for_each(|field| field.mode = evolution::relaxed(field.mode));
             columns.fields.insert(at.min(columns.fields.len()), Field::new(&incoming.fields[at].name, Type::Bool));
         }
         Ok(columns)
@@ -203,7 +216,10 @@ impl Target {
         self.options.mode == WriteMode::Overwrite && self.options.allow_empty
     }
 
+    /// Checks the price of a statement that reads this much of staging and, unless it appends, of the table.
     pub(super) fn check_cost(&self, bytes: u64) -> Result<()> {
+        let tables = if self.options.mode == WriteMode::Append { 1 } else { 2 };
+        let bytes = bytes.max(tables * LEAST_BILLED_PER_TABLE);
         self.context.check_cost(format_args!("the statement that publishes to {}", self.table), bytes)
     }
 
