@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use bqferry_model::{Error, Reject, Result};
+use bqferry_model::{Error, ErrorKind, Reject, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -89,7 +89,12 @@ impl Rejects {
     }
 
     fn cannot_write(&self, cause: io::Error) -> Error {
-        Error::io(format_args!("cannot write {}", self.options.rejects.clone().unwrap_or_default().display()), cause)
+        let error = Error::io(
+            format_args!("cannot write {}", self.options.rejects.clone().unwrap_or_default().display()),
+            cause,
+        );
+        // Only the reader of the good rows may end the run quietly.
+        if error.kind == ErrorKind::OutputClosed { Error::failed(error) } else { error }
     }
 }
 

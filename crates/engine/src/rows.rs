@@ -69,7 +69,7 @@ pub struct Rows {
 
 enum Flow {
     BigQuery(Box<Feed>),
-    Files(FileSource),
+    Files(Box<FileSource>),
 }
 
 impl Source {
@@ -115,7 +115,9 @@ impl Source {
             }
             Self::Files(inputs) => {
                 let (select, survey) = (&options.read.rows.select, !demand.can_restart);
-                Flow::Files(FileSource::open(context, inputs, &options.text, demand.known, select, survey).await?)
+                Flow::Files(Box::new(
+                    FileSource::open(context, inputs, &options.text, demand.known, select, survey).await?,
+                ))
             }
         };
         let left = limit.map(|limit| limit.saturating_sub(delivered));

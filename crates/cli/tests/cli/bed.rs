@@ -251,6 +251,11 @@ impl Outcome {
     }
 }
 
+/// Sends SIGTERM.
+pub fn terminate(child: &Child) {
+    assert!(Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap().success());
+}
+
 pub fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
 }

@@ -1,8 +1,10 @@
 //! Incremental reads by a cursor column.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::json;
 
-use crate::bed::{Bed, Outcome, sorted};
+use crate::bed::{Bed, Outcome, sorted, terminate};
 
 /// One run into a pipe; returns the ids that it emitted.
 fn sync(bed: &Bed, options: &str) -> Vec<String> {
@@ -132,12 +134,8 @@ fn a_new_or_dropped_column_repeats_no_row() {
     run("");
     bed.sql("ALTER TABLE p.d.t ADD COLUMN note STRING");
     assert_eq!(run("").rows(), [""; 0]);
-    scan_with_note(&bed);
+    bed.sql("INSERT p.d.t VALUES (9, TIMESTAMP '2025-04-02 06:00:00.000700', 'late')");
     assert_eq!(run("--select id").rows(), ["9"]);
-
-    fn scan_with_note(bed: &Bed) {
-        bed.sql("INSERT p.d.t VALUES (9, TIMESTAMP '2025-04-02 06:00:00.000700', 'late')");
-    }
 }
 
 #[test]
@@ -150,6 +148,7 @@ fn a_required_partition_filter_is_kept_in_every_request() {
         assert_eq!(sync(&bed, &options), ["1", "2", "3"]);
         bed.sql("INSERT p.d.t VALUES ('2025-05-03', 4)");
         assert_eq!(sync(&bed, &options), ["4"]);
+        assert_eq!(sync(&bed, &format!("--cursor day --read-via {path}")), [""; 0]);
         bed.run("copy bq://p/d/t out/ --cursor day").exits(2).says(&["`day`", "--from"]);
     }
 }
@@ -159,13 +158,26 @@ fn a_folder_and_a_table_keep_their_own_position() {
     let bed = scans();
     let both =
         || ["out/", "bq://p/d/mirror"].map(|to| bed.run(&format!("copy bq://p/d/t {to} --cursor at")).succeeds());
-    both()[0].stderr.contains("no deletes").then_some(()).expect("the limits of a cursor are stated");
+    assert!(both()[0].stderr.contains("a cursor sees no deletes"));
     scan(&bed, 3, "06:00:00.000700");
     both();
     both();
     assert_eq!(bed.rows("out/ --select id"), ["1", "2", "3"]);
     assert_eq!(bed.rows("bq://p/d/mirror --select id"), ["1", "2", "3"]);
     assert_eq!(bed.list("out").len(), 3, "two parts and the state");
+}
+
+#[test]
+fn another_filter_never_passes_over_older_rows_in_silence() {
+    let bed = scans();
+    for to in ["out/", "bq://p/d/mirror"] {
+        let run = |options: &str| bed.run(&format!("copy bq://p/d/t {to} --cursor at {options}"));
+        run("--where id=2").succeeds();
+        run("--where id=1").exits(2).says(&["id=2", "--position"]);
+        run("--where id=1 --position ones").succeeds();
+        run("--where id>1 --position main").succeeds();
+        assert_eq!(bed.rows(&format!("{to} --select id")), ["1", "2"]);
+    }
 }
 
 #[test]
@@ -179,14 +191,13 @@ fn into_a_pipe_the_position_moves_only_at_a_clean_end() {
 
 #[test]
 fn follow_polls_until_it_is_told_to_stop() {
-    use std::io::{BufRead, BufReader};
     let bed = scans();
     let mut child = bed.spawn("copy bq://p/d/t - --select id --cursor at --state s --follow --interval 20ms");
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(sorted(lines.by_ref().take(2)), [r#"{"id":1}"#, r#"{"id":2}"#]);
     scan(&bed, 3, "06:00:00.000700");
     assert_eq!(lines.next().unwrap(), r#"{"id":3}"#);
-    std::process::Command::new("kill").arg(child.id().to_string()).status().unwrap();
+    terminate(&child);
     assert_eq!(lines.count(), 0);
     Outcome::of(child).succeeds();
 }

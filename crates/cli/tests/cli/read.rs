@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::bed::Bed;
+use crate::bed::{Bed, Outcome, sorted, terminate};
 
 const PATHS: [&str; 3] = ["storage", "query", "extract"];
 
@@ -152,7 +152,7 @@ fn without_storage_read_auto_warns_and_pages_through_a_query() {
         bed.deny(permission);
         let run = bed.run("copy bq://p/d/t - --format csv --credentials key.json --job-project payer").succeeds();
         let run = run.says(&["etl@p.iam.gserviceaccount.com", "roles/bigquery.readSessionUser", "project payer"]);
-        assert_eq!(run.rows(), crate::bed::sorted((1..=1000).map(|id| id.to_string())));
+        assert_eq!(run.rows(), sorted((1..=1000).map(|id| id.to_string())));
         bed.run("copy bq://p/d/t - --read-via storage").exits(2).says(&["readSessionUser"]);
     }
 }
@@ -200,6 +200,17 @@ fn an_extract_removes_what_it_staged_and_keeps_a_named_bucket() {
     assert_eq!([&kept["name"], &kept["location"], &kept["encryption"]["defaultKmsKeyName"]], ["stage", "US", key]);
     assert_eq!(bed.get("/storage/v1/b/stage/o")["items"].as_array().map_or(0, Vec::len), 0);
     assert_eq!(count(&bed, "jobs", "query"), 0);
+}
+
+#[test]
+fn an_interrupted_read_cancels_its_job_and_removes_its_staging() {
+    let bed = taps("");
+    bed.fault(json!({"operation": "job.extract", "kind": "hold"}));
+    let child = bed.spawn("copy bq://p/d/taps out.csv --read-via extract");
+    bed.wait_until_held();
+    terminate(&child);
+    Outcome::of(child).exits(1).says(&["interrupted", "cancel job"]);
+    assert_eq!((count(&bed, "requests", "jobs.cancel"), buckets(&bed).len()), (1, 0));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::state::Position;
 use crate::{
     ByteSize, Context, Place, Source, SourceOptions, Span, Window,
     read::{Increment, Origin},
@@ -37,6 +38,9 @@ pub struct CopyOptions {
     /// Keep the position in this file or gs:// object, instead of with the destination
     #[arg(long, value_name = "FILE")]
     pub state: Option<String>,
+    /// Name the position, to keep several for one source or to go on from one with another --where [default: main]
+    #[arg(long, value_name = "NAME")]
+    pub position: Option<String>,
     #[command(flatten, next_help_heading = "How to write")]
     #[serde(flatten)]
     pub write: WriteOptions,
@@ -198,6 +202,17 @@ impl CopyJob {
         }
     }
 
+    /// Under which name, and for which rows, an incremental copy keeps its mark.
+    fn position(&self, source: &Source) -> Position {
+        let given = self.options.position.as_deref();
+        let scope = match source {
+            Source::BigQuery(plan) => plan.scope(self.options.increment.cursor.as_deref()),
+            Source::Files(_) => String::new(),
+        };
+        let suffix = given.filter(|&name| name != "main").map(|name| format!(" {name}")).unwrap_or_default();
+        Position { name: self.source_name() + &suffix, scope, may_change_scope: given.is_some() }
+    }
+
     fn source_name(&self) -> String {
         match &self.source {
             CopySource::Places(places) => places.iter().map(|p| p.absolute().to_string()).collect::<Vec<_>>().join(" "),
@@ -209,13 +224,13 @@ impl CopyJob {
     /// are left out, so that a run can be finished with other ones, and so are options that were not given, so
     /// that a later release still knows the run.
     fn identity(&self) -> String {
-        let CopyOptions { source, increment, write, schema, run_id, .. } = &self.options;
+        let CopyOptions { source, increment, write, schema, run_id, position, .. } = &self.options;
         let main = json!({
             "source": self.source_name(),
             "table": matches!(self.destination, Place::Table(_)).then(|| self.destination.to_string()),
             "format": source.format.map(|kind| kind.to_string()),
             "mode": write.mode, "key": write.key, "delete-when": write.delete_when,
-            "partition-by": write.partition_by, "schema": schema, "run-id": run_id,
+            "partition-by": write.partition_by, "schema": schema, "run-id": run_id, "position": position,
         });
         let groups = [main, json!(source.read.rows), json!(source.text), json!(increment)];
         let is_given = |value: &Value| ![Value::Null, false.into(), json!([])].contains(value);

@@ -18,7 +18,9 @@ const REMEMBERED_RUN_IDS: usize = 1000;
 pub struct State {
     version: u32,
     /// How far each incremental source has been copied.
-    pub marks: BTreeMap<String, Mark>,
+    marks: BTreeMap<String, Mark>,
+    /// The filter, if any, under which each mark was made.
+    scopes: BTreeMap<String, String>,
     /// The latest `--run-id`s that have ended.
     pub finished: Vec<String>,
     pub run: Option<OpenRun>,
@@ -33,6 +35,12 @@ pub struct OpenRun {
     pub pass: Option<Pass>,
     /// All parts are whole; only tidying is left.
     pub complete: bool,
+}
+
+pub struct Position {
+    pub name: String,
+    pub scope: String,
+    pub may_change_scope: bool,
 }
 
 /// A state, and the file that holds it for as long as this run has it.
@@ -53,7 +61,7 @@ impl Saved {
 
     /// A state with nothing to remember leaves no file.
     pub async fn save(&mut self) -> Result<()> {
-        let State { version, marks, finished, run } = &mut self.state;
+        let State { version, marks, finished, run, .. } = &mut self.state;
         *version = VERSION;
         finished.drain(..finished.len().saturating_sub(REMEMBERED_RUN_IDS));
         let outcome = match marks.is_empty() && finished.is_empty() && run.is_none() {
@@ -86,9 +94,29 @@ impl State {
         }
     }
 
-    /// The state of a table destination, which holds the mark of one source.
-    pub fn of_mark(source: String, mark: Mark) -> String {
-        let state = Self { version: VERSION, marks: [(source, mark)].into(), ..Self::default() };
+    /// A mark made under one filter says nothing of the older rows that another one matches.
+    pub fn mark(&self, position: &Position) -> Result<Option<Mark>> {
+        let Some(mark) = self.marks.get(&position.name) else { return Ok(None) };
+        match self.scopes.get(&position.name).map_or("", String::as_str) {
+            scope if scope == position.scope || position.may_change_scope => Ok(Some(mark.clone())),
+            scope => Err(Error::invalid(format!(
+                "earlier runs read {} with {}, so older rows that only this filter matches would be passed over",
+                position.name,
+                if scope.is_empty() { "no filter" } else { scope },
+            ))
+            .remedy("give this copy a position of its own with --position NAME, or go on with --position main")),
+        }
+    }
+
+    pub fn set_mark(&mut self, position: &Position, mark: Mark) {
+        self.marks.insert(position.name.clone(), mark);
+        self.scopes.insert(position.name.clone(), position.scope.clone());
+    }
+
+    /// The state of a table destination, which holds one mark.
+    pub fn of_mark(position: &Position, mark: Mark) -> String {
+        let mut state = Self { version: VERSION, ..Self::default() };
+        state.set_mark(position, mark);
         serde_json::to_string(&state).expect("a state is plain data")
     }
 }

@@ -8,7 +8,7 @@ use futures::FutureExt;
 
 use super::{
     Copied, CopyJob,
-    state::{OpenRun, Saved},
+    state::{OpenRun, Position, Saved},
     united,
 };
 use crate::{
@@ -70,7 +70,8 @@ pub async fn copy(job: &CopyJob, context: &Context, rejects: &mut Rejects) -> Re
         Some(location) => Some(Saved::open(location).await?),
         None => None,
     };
-    let mut copy = ToFiles { job, context, kind, location, saved, sink: None, written: None };
+    let mut copy =
+        ToFiles { job, context, position: job.position(&source), kind, location, saved, sink: None, written: None };
     if copy.has_run_before() {
         context.notice("a run with this --run-id has already ended; nothing was copied");
         return Ok(Copied::default());
@@ -90,6 +91,7 @@ pub async fn copy(job: &CopyJob, context: &Context, rejects: &mut Rejects) -> Re
 struct ToFiles<'a> {
     job: &'a CopyJob,
     context: &'a Context,
+    position: Position,
     kind: FileKind,
     location: Location,
     saved: Option<Saved>,
@@ -161,8 +163,9 @@ impl ToFiles<'_> {
 
     async fn move_rows(&mut self, source: Source, rejects: &mut Rejects) -> Result<()> {
         let (job, declared) = (self.job, self.job.declared_schema()?);
-        let mark = self.saved.as_ref().and_then(|saved| saved.state.marks.get(&job.source_name()));
-        let resume = Checkpoint { mark: mark.cloned(), pass: self.run().and_then(|run| run.pass.clone()) };
+        let saved = self.saved.as_ref().filter(|_| job.options.increment.is_on());
+        let mark = saved.map_or(Ok(None), |saved| saved.state.mark(&self.position))?;
+        let resume = Checkpoint { mark, pass: self.run().and_then(|run| run.pass.clone()) };
         let (can_restart, increment) = (!job.destination.is_stream(), job.options.increment.clone());
         let demand = Demand { known: declared.as_ref(), can_restart, increment, key: &[], resume };
         let mut rows = source.open(self.context, &job.options.source, demand).await?;
@@ -275,7 +278,7 @@ impl ToFiles<'_> {
         if let Some(saved) = &mut self.saved
             && let Some(mark) = rows.feed().and_then(|feed| feed.checkpoint(&durable)?.mark)
         {
-            saved.state.marks.insert(self.job.source_name(), mark);
+            saved.state.set_mark(&self.position, mark);
         }
         self.save().await
     }

@@ -1,12 +1,14 @@
 //! The extract path: an export job into Cloud Storage, then its files in parallel.
 
-use bqferry_client::{ExtractJob, FileFormat};
+use std::sync::Arc;
+
+use bqferry_client::{ApiError, ExtractJob, FileFormat};
 use bqferry_formats::{Compression, FileKind, Format, decode::TextOptions};
 use bqferry_model::{Error, GcsPath, Result, Schema, Type, is_classic_name};
 use futures::{FutureExt, future};
 
 use super::{
-    Plan,
+    Plan, job,
     plan::Subject,
     progress::{Carrier, Progress, Task, Tasks},
     query,
@@ -24,7 +26,7 @@ use crate::{
 pub fn is_direct(plan: &Plan) -> bool {
     let whole_and_current =
         |conditions: &[String]| conditions.is_empty() && plan.snapshot.is_none() && !plan.needs_snapshot;
-    matches!(&plan.subject, Subject::Table { facts, conditions } if facts.has_time_travel() && whole_and_current(conditions))
+    matches!(&plan.subject, Subject::Table { facts, conditions } if facts.has_time_travel() && !facts.requires_partition_filter && whole_and_current(conditions))
 }
 
 /// Whatever is staged on the way is in `progress` and `lease` at once, so that a failure can remove it.
@@ -76,11 +78,10 @@ pub async fn start(
             compression: Some(codec.into()),
             ..ExtractJob::new(table.clone(), format!("{folder}*.{kind}"), format)
         };
-        let reference = bqferry_client::JobRef::fresh(plan.project(context), Some(&location));
-        let job = context.client.wait_job(context.client.insert_job(&reference, &job.into()).await?.job).await?;
+        let job = job::run(context, plan, &job.into()).await?;
         Ok((job, context.client.list_objects(&folder).await?))
     };
-    let (job, objects) = context.client.retry_while(bqferry_client::ApiError::is_rerunnable, export).await?;
+    let (job, objects) = context.client.retry_while(ApiError::is_rerunnable, export).await?;
     if job.file_count.is_some_and(|count| count != objects.len() as u64) {
         return Err(Error::failed(format!(
             "job {} wrote other files than the {} in {}",
@@ -106,7 +107,7 @@ pub async fn read_object(
     let object = context.client.get_object(&GcsPath { bucket: bucket.into(), name: task.name.clone() }).await?;
     let (inputs, apart) = (Inputs::of_object(context, &object, kind), context.with_fresh_meter());
     let mut file = FileSource::open(&apart, inputs, &TextOptions::default(), Some(schema), &[], true).await?;
-    let conversion = std::sync::Arc::new(Conversion::new(file.schema(), schema.clone())?);
+    let conversion = Arc::new(Conversion::new(file.schema(), schema.clone())?);
     let mut to_skip = task.offset as usize;
     while let Step::Rows(chunk) = file.next().await? {
         let conversion = conversion.clone();

@@ -4,6 +4,7 @@ mod changes;
 mod cursor;
 mod extract;
 mod feed;
+mod job;
 mod options;
 mod plan;
 mod progress;

@@ -4,7 +4,7 @@ use bqferry_client::{Table, TableKind};
 use bqferry_model::{DatasetRef, Error, Field, Result, Schema, TableRef, Type, text};
 use serde::{Deserialize, Serialize};
 
-use super::{ReadOptions, ReadVia, extract, query, storage};
+use super::{ReadOptions, ReadVia, extract, job::Awaited, query, storage};
 use crate::{ByteSize, Context, sql};
 
 pub enum Origin {
@@ -25,6 +25,8 @@ pub struct Plan {
     /// False once the Storage Read API has been denied.
     pub(super) may_stream: bool,
     pub(super) options: ReadOptions,
+    #[serde(skip)]
+    pub(super) awaited: Awaited,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,9 +115,6 @@ impl Facts {
             }
         };
         conditions.extend(options.rows.filter.as_deref().map(sql::users_condition).transpose()?);
-        if self.requires_partition_filter && conditions.is_empty() {
-            return Err(self.explain_partition_filter(Error::invalid(format!("{table} requires a partition filter"))));
-        }
         Ok(conditions)
     }
 
@@ -183,7 +182,7 @@ impl Plan {
                 (Subject::Table { conditions: facts.conditions(options)?, facts: Box::new(facts) }, schema, via)
             }
             Origin::Query { sql, project } => {
-                let ordered = sql.to_ascii_uppercase().contains("ORDER");
+                let ordered = sql.split(|c: char| !c.is_alphanumeric()).any(|word| word.eq_ignore_ascii_case("ORDER"));
                 (
                     Subject::Statements { sql: vec![sql], project, location: None, ordered },
                     Schema::default(),
@@ -191,7 +190,16 @@ impl Plan {
                 )
             }
         };
-        Ok(Self { subject, schema, snapshot, needs_snapshot: false, via, may_stream: true, options: options.clone() })
+        Ok(Self {
+            subject,
+            schema,
+            snapshot,
+            needs_snapshot: false,
+            via,
+            may_stream: true,
+            options: options.clone(),
+            awaited: Awaited::default(),
+        })
     }
 
     /// Every row of some columns, even of a table that requires a partition filter.
@@ -221,6 +229,19 @@ impl Plan {
 
     pub(super) fn facts(&self) -> Option<&Facts> {
         if let Subject::Table { facts, .. } = &self.subject { Some(facts) } else { None }
+    }
+
+    pub(super) fn is_users_query(&self) -> bool {
+        matches!(self.subject, Subject::Statements { location: None, .. })
+    }
+
+    /// The choice of rows that an incremental position depends on. A window on the cursor itself is no part of it:
+    /// the cursor cannot pass its end.
+    pub fn scope(&self, cursor: Option<&str>) -> String {
+        let (rows, column) = (&self.options.rows, self.facts().and_then(|facts| facts.partition_column.as_ref()));
+        let on_cursor = column.zip(cursor).is_some_and(|(field, name)| Field::fold(&field.name) == Field::fold(name));
+        let until = rows.window.until.iter().filter(|_| !on_cursor).map(|until| format!("--until {until}"));
+        rows.filter.iter().map(|filter| format!("--where {filter:?}")).chain(until).collect::<Vec<_>>().join(" ")
     }
 
     pub(super) fn name(&self) -> String {

@@ -10,7 +10,7 @@ use bqferry_model::{Error, Field, Mode, Result, Schema, TableRef, Type};
 use futures::{FutureExt, StreamExt, future, stream};
 
 use super::{
-    Plan,
+    Plan, job,
     plan::{Facts, Subject},
     progress::{Carrier, Progress, Tasks},
     reader::{Failure, Outlet},
@@ -154,15 +154,9 @@ async fn first_row(context: &Context, plan: &Plan, statement: String) -> Result<
 async fn run_job(context: &Context, plan: &Plan, query: QueryJob) -> Result<Job, ApiError> {
     // BigQuery reads a cap of 0 as none.
     let query = QueryJob { maximum_bytes_billed: context.billing_allowance().map(|bytes| bytes.max(1)), ..query };
-    let (project, config) = (plan.project(context), query.into());
-    let job = match plan.subject {
-        // A user's script may have changed rows before it failed, so it is never run again unasked.
-        Subject::Statements { location: None, .. } => {
-            let submitted = context.client.insert_job(&JobRef::fresh(project, None), &config).await?;
-            context.client.wait_job(submitted.job).await?
-        }
-        _ => context.client.run_job(project, plan.location(), &config).await?,
-    };
+    // A user's script may have changed rows before it failed, so it is never run again unasked.
+    let (config, again) = (query.into(), |error: &ApiError| error.is_rerunnable() && !plan.is_users_query());
+    let job = context.client.retry_while(again, || job::run(context, plan, &config)).await?;
     context.meter.bytes_billed.add(job.bytes_billed);
     Ok(job)
 }

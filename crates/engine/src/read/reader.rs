@@ -29,6 +29,7 @@ pub struct Reader {
     progress: Progress,
     running: Option<(mpsc::Receiver<Parcel>, JoinSet<()>)>,
     lease: Option<Lease>,
+    resumed: bool,
     reopenings: u32,
 }
 
@@ -95,7 +96,7 @@ impl Reader {
         let (context, name, resumed) = (context.clone(), plan.name().into(), saved.is_some());
         let progress = saved.unwrap_or_default();
         let lease = progress.staging.as_ref().map(|staging| staging.lease(&context)).transpose()?;
-        let mut reader = Self { context, plan, name, progress, running: None, lease, reopenings: 0 };
+        let mut reader = Self { context, plan, name, progress, running: None, lease, resumed, reopenings: 0 };
         let context = reader.context.clone();
         let opened = match resumed {
             true => reader.resume(),
@@ -154,6 +155,7 @@ impl Reader {
     /// Stops the tasks and removes what was staged for them.
     pub async fn close(&mut self) {
         self.running = None;
+        self.plan.awaited.cancel(&self.context).await;
         self.drop_temp_table().await;
         if let Some(staging) = self.progress.staging.take() {
             staging.remove(&self.context, self.lease.take()).await;
@@ -247,9 +249,10 @@ impl Reader {
     async fn reopen(&mut self, error: ApiError) -> Result<()> {
         let (context, plan) = (&self.context, &mut self.plan);
         let streaming = matches!(self.progress.current, Some(Tasks { carrier: Carrier::Streams { .. }, .. }));
-        let users_query = plan.facts().is_none() && plan.location().is_none();
+        let users_query = plan.is_users_query();
         self.reopenings += 1;
-        if self.reopenings > MOST_REOPENINGS || error.is_transient() {
+        // A user's script runs once for each time that the user asks for it.
+        if self.reopenings > if users_query { self.resumed.into() } else { MOST_REOPENINGS } || error.is_transient() {
             return Err(error.into());
         } else if error.is_session_expired() || error.is_not_found() {
             context.notice(format_args!("the read of {} has expired, and starts again", self.name));
