@@ -9,7 +9,7 @@ use arrow::{
     array::{
         ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, ListArray, PrimitiveArray, StringArray, StructArray,
     },
-    buffer::{NullBuffer, OffsetBuffer},
+    buffer::{BooleanBuffer, NullBuffer, OffsetBuffer},
     datatypes::{
         ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Decimal256Type, Float64Type, Int64Type,
         Time64MicrosecondType, TimestampMicrosecondType, i256,
@@ -23,7 +23,7 @@ use bqferry_model::{
 use super::{
     checks::check_geography,
     fault::{Cause, Checked, EMPTY_RANGE, Fault, REQUIRED},
-    infer::{Evidence, Guess, temporal_form},
+    infer::{Evidence, Guess},
     keys::Keys,
     names::Lookup,
 };
@@ -117,42 +117,6 @@ impl Column {
             name: field.name.clone(),
             data_type,
         }
-    }
-
-    /// The hot path. It takes the plainest spelling of a type, on which parsing and inference agree,
-    /// and returns false for anything else.
-    #[inline(always)]
-    pub fn push_plain(&mut self, row: usize, text: &[u8]) -> bool {
-        #[inline(always)]
-        fn push<T>(values: &mut Vec<T>, value: Option<T>) -> bool {
-            value.map(|value| values.push(value)).is_some()
-        }
-        self.reach(row);
-        let pushed = match &mut self.values {
-            Values::Text(strings) => {
-                strings.bytes.extend_from_slice(text);
-                strings.end_value();
-                true
-            }
-            Values::Int(values) => {
-                push(values, text::parse_plain(text).and_then(|plain| (plain.scale == 0).then_some(plain.digits)))
-            }
-            Values::Numeric(values, digits) => {
-                push(values, text::parse_plain(text).and_then(|plain| plain.to_numeric(*digits)))
-            }
-            Values::BigNumeric(values, digits) => {
-                push(values, text::parse_plain(text).and_then(|plain| plain.to_bignumeric(*digits)))
-            }
-            Values::Date(values) if text.len() == 10 => push(values, text::parse_date(text).ok()),
-            Values::Micros(values, parse) if self.guess.is_none_or(|guess| guess.allows(temporal_form(text))) => {
-                push(values, parse(text).ok())
-            }
-            Values::Float(values) if self.guess.is_none() => push(values, text::parse_float(text).ok()),
-            Values::Bool(values) if matches!(text, b"true" | b"false") => push(values, Some(text.len() == 4)),
-            _ => false,
-        };
-        self.len += usize::from(pushed);
-        pushed
     }
 
     /// Takes any text that the type's parser takes; nested types take JSON. The text must be UTF-8.
@@ -250,7 +214,11 @@ impl Column {
         });
         let data_type = &self.data_type;
         Ok(match (&mut self.values, data_type) {
-            (Values::Bool(values), _) => Arc::new(BooleanArray::new(values.drain(..).collect(), nulls)),
+            (Values::Bool(values), _) => {
+                let bits = BooleanBuffer::collect_bool(rows, |row| values[row]);
+                values.clear();
+                Arc::new(BooleanArray::new(bits, nulls))
+            }
             (Values::Int(values), _) => primitive::<Int64Type>(values, nulls, data_type),
             (Values::Float(values), _) => primitive::<Float64Type>(values, nulls, data_type),
             (Values::Numeric(values, _), _) => primitive::<Decimal128Type>(values, nulls, data_type),
@@ -293,8 +261,10 @@ impl Record {
     }
 
     #[inline]
-    pub fn check_required(&self, row: usize) -> Checked {
-        match self.required.iter().map(|&index| &self.columns[index]).find(|column| column.len <= row) {
+    pub fn check_required(&self, rows: Range<usize>) -> Checked {
+        let has_gap =
+            |column: &&Column| column.len < rows.end || column.gaps.last().is_some_and(|gap| gap.end > rows.start);
+        match self.required.iter().map(|&index| &self.columns[index]).find(has_gap) {
             Some(column) => Err(Fault::new(REQUIRED).within(&column.name)),
             None => Ok(()),
         }
@@ -339,7 +309,7 @@ fn append_checked(ty: &Type, text: &[u8], out: &mut Vec<u8>) -> Parsed<()> {
 
 /// Leaves room for a batch a little larger than this one, so that the next need not grow.
 fn take<T>(values: &mut Vec<T>) -> Vec<T> {
-    mem::replace(values, Vec::with_capacity(values.len() + values.len() / 8))
+    mem::replace(values, Vec::with_capacity(values.len() + values.len() / 8 + 48 / size_of::<T>()))
 }
 
 fn take_offsets(offsets: &mut Vec<i32>) -> OffsetBuffer<i32> {

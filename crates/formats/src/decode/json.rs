@@ -11,6 +11,7 @@ use super::{
     fault::{Cause, Checked, Fault, NULL_ELEMENT},
     infer::{Evidence, Kind},
     keys::unescape,
+    plain::Span,
     rows::{Pushed, Rows},
 };
 
@@ -47,6 +48,17 @@ impl JsonDecoder {
         self.rows.push_json(object, number, self.rules.unknown_keys, self.rules)
     }
 
+    /// Takes the object that starts the text as a row, and returns its length. It is the quick way into a message.
+    pub fn push_prefix(&mut self, text: &[u8], number: u64) -> Result<(Pushed, usize), JiterError> {
+        let row = self.rows.len();
+        if let Some(rest) = self.rows.record.read_quickly(row, text, self.rules.unknown_keys, self.rules) {
+            return Ok((self.rows.end_row(Ok(()), number, text), text.len() - rest.len()));
+        }
+        self.rows.record.truncate(row);
+        let mut jiter = parser(text);
+        Ok((self.push_from(&mut jiter, number)?, jiter.current_index()))
+    }
+
     /// Takes the parser's next value as a row, and leaves the parser after it unless the JSON itself is broken.
     pub fn push_from(&mut self, jiter: &mut Jiter, number: u64) -> Result<Pushed, JiterError> {
         jiter.peek()?;
@@ -79,6 +91,14 @@ pub fn parser(text: &[u8]) -> Jiter<'_> {
 impl Rows {
     /// `outer_keys` takes the place of the rule for unknown keys at the top level.
     pub fn push_json(&mut self, object: &[u8], number: u64, outer_keys: UnknownKeys, rules: JsonRules) -> Pushed {
+        if self
+            .record
+            .read_quickly(self.len(), object, outer_keys, rules)
+            .is_some_and(|rest| matches!(rest, b"" | b"\n" | b"\r\n"))
+        {
+            return self.end_row(Ok(()), number, object);
+        }
+        self.record.truncate(self.len());
         let mut jiter = parser(object);
         let outcome =
             self.record.read_row(self.len(), &mut jiter, outer_keys, rules).and_then(|()| Ok(jiter.finish()?));
@@ -118,7 +138,7 @@ impl Record {
             }
             next = jiter.next_key_bytes()?;
         }
-        self.check_required(row)
+        self.check_required(row..row + 1)
     }
 }
 
@@ -130,7 +150,7 @@ fn repeated_key(key: &[u8], column: &str) -> Box<Fault> {
 
 impl Column {
     #[inline(always)]
-    fn read(&mut self, row: usize, jiter: &mut Jiter, peek: Peek, rules: JsonRules) -> Checked {
+    pub fn read(&mut self, row: usize, jiter: &mut Jiter, peek: Peek, rules: JsonRules) -> Checked {
         let is_json = matches!(self.values, Values::Json(_));
         let (kind, text): (_, &[u8]) = match peek {
             Peek::Null if !(is_json && rules.json_null) => return Ok(jiter.known_null()?),
@@ -140,7 +160,9 @@ impl Column {
             Peek::True | Peek::False => (Kind::Bool, if jiter.known_bool(peek)? { &b"true"[..] } else { b"false" }),
             _ => (Kind::Number, number(jiter, peek)?),
         };
-        if self.guess.is_none_or(|guess| guess.saw(kind)) && self.push_plain(row, text) {
+        if self.guess.is_none_or(|guess| guess.saw(kind))
+            && self.push_plain(row, Span { rest: text, len: text.len() }) == 1
+        {
             return Ok(());
         }
         self.push_unusual(row, kind, text)

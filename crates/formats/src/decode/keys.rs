@@ -21,14 +21,33 @@ pub struct Keys<T> {
 #[derive(Clone)]
 struct Entry<T> {
     bytes: Box<[u8]>,
+    /// Its first bytes with the closing quote, and which bits of a word they fill.
+    head: [u128; 2],
+    mask: [u128; 2],
     meaning: T,
     next: usize,
+}
+
+impl<T> Entry<T> {
+    fn new(bytes: &[u8], meaning: T) -> Self {
+        let (mut head, mut mask) = ([0; 32], [0; 32]);
+        for (at, &byte) in bytes.iter().chain(b"\"").take(head.len()).enumerate() {
+            (head[at], mask[at]) = (byte, 0xFF);
+        }
+        Self { bytes: bytes.into(), head: words(&head), mask: words(&mask), meaning, next: 0 }
+    }
+}
+
+#[inline(always)]
+fn words(bytes: &[u8; 32]) -> [u128; 2] {
+    let halves = bytes.as_chunks().0;
+    [u128::from_le_bytes(halves[0]), u128::from_le_bytes(halves[1])]
 }
 
 impl<T: Default> Default for Keys<T> {
     fn default() -> Self {
         // No key is spelled as a lone quote.
-        let opening = Entry { bytes: b"\"".as_slice().into(), meaning: T::default(), next: 0 };
+        let opening = Entry::new(b"\"", T::default());
         Self { entries: vec![opening], by_bytes: HashMap::default(), last: 0 }
     }
 }
@@ -37,6 +56,21 @@ impl<T: Copy> Keys<T> {
     #[inline]
     pub fn start_object(&mut self) {
         self.last = 0;
+    }
+
+    /// The meaning and length of the key that usually comes next, if the text starts with it and its closing quote.
+    #[inline(always)]
+    pub fn predict(&mut self, text: &[u8]) -> Option<(T, usize)> {
+        let index = self.entries[self.last].next;
+        let Entry { bytes, head, mask, meaning, .. } = &self.entries[index];
+        let matches = match text.first_chunk().map(words) {
+            Some(found) if bytes.len() < 32 => (found[0] ^ head[0]) & mask[0] | (found[1] ^ head[1]) & mask[1] == 0,
+            _ => text.strip_prefix(&**bytes).is_some_and(|rest| rest.starts_with(b"\"")),
+        };
+        (matches && index != 0).then(|| {
+            self.last = index;
+            (*meaning, bytes.len())
+        })
     }
 
     /// `bytes` is the text between the key's quotes. `learn` gets the unescaped key, the first time that it is met.
@@ -57,7 +91,7 @@ impl<T: Copy> Keys<T> {
         let meaning = learn(&unescape(bytes)?);
         let index = self.entries.len();
         if index < MOST_REMEMBERED {
-            self.entries.push(Entry { bytes: bytes.into(), meaning, next: 0 });
+            self.entries.push(Entry::new(bytes, meaning));
             self.by_bytes.insert(bytes.into(), index);
             self.entries[self.last].next = index;
             self.last = index;

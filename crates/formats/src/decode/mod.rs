@@ -12,6 +12,8 @@ mod infer;
 mod json;
 mod keys;
 mod names;
+mod plain;
+mod quick;
 mod read_session;
 mod rest;
 mod rows;

@@ -4,7 +4,7 @@ use arrow::datatypes::i256;
 
 use super::{
     Parsed,
-    digits::{print_billionths, print_sign, print_unsigned},
+    digits::{print_billionths, print_whole},
     split_sign,
 };
 use crate::Digits;
@@ -101,6 +101,43 @@ pub fn parse_plain(text: &[u8]) -> Option<Plain> {
     Some(Plain { digits: if unsigned.len() < text.len() { -value } else { value }, scale })
 }
 
+/// [`parse_plain`] of the first `len` bytes. With eight bytes in reach, a short number needs no loop.
+#[inline(always)]
+pub fn parse_plain_prefix(text: &[u8], len: usize) -> Option<Plain> {
+    const BYTES: u64 = u64::MAX / 255;
+    let negative = text.first() == Some(&b'-');
+    let length = len.wrapping_sub(negative.into());
+    let (Some(bytes), 1..=8) = (text[negative.into()..].first_chunk::<8>(), length) else {
+        return parse_long(&text[..len]);
+    };
+    // The digits' values, with the last in the top byte and zeros in front.
+    let mut word = (u64::from_le_bytes(*bytes) ^ (0x30 * BYTES)) << (64 - 8 * length);
+    let others = (word | word.wrapping_add(0x76 * BYTES)) & (0x80 * BYTES);
+    let (mut whole, mut scale) = (length, 0);
+    if others != 0 {
+        let point = others.trailing_zeros() - 7;
+        scale = 7 - point as usize / 8;
+        whole = length - scale - 1;
+        if !others.is_power_of_two() || (word >> point) as u8 != b'.' ^ 0x30 || scale == 0 || whole == 0 {
+            return None;
+        }
+        let before = (1 << point) - 1;
+        word = word & (!before << 8) | (word & before) << 8;
+    }
+    if (bytes[0] == b'0') & (whole > 1) {
+        return None;
+    }
+    word = (word.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    word = (word.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    let value = (word.wrapping_mul(10_000 << 32 | 1) >> 32) as i64;
+    Some(Plain { digits: if negative { -value } else { value }, scale })
+}
+
+#[inline(never)]
+fn parse_long(text: &[u8]) -> Option<Plain> {
+    parse_plain(text)
+}
+
 /// Any decimal number, times ten to the power of `scale`.
 pub(super) fn parse_scaled(text: &[u8], scale: u8) -> Parsed<i256> {
     let (negative, unsigned) = split_sign(text);
@@ -153,8 +190,7 @@ pub fn print_numeric(value: i128, scale: u8, out: &mut Vec<u8>) {
         }
         _ => return print_long_numeric(value, scale, out),
     };
-    print_sign(value < 0, out);
-    print_unsigned(whole, out);
+    print_whole(value < 0, whole, out);
     print_billionths(billionths as u32, 0, out);
 }
 
@@ -179,7 +215,7 @@ pub fn print_bignumeric(value: i256, scale: u8, out: &mut Vec<u8>) {
 
 #[inline]
 fn print_with_point(negative: bool, digits: &[u8], scale: usize, out: &mut Vec<u8>) {
-    print_sign(negative, out);
+    out.extend(negative.then_some(b'-'));
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
     if let Some(last) = fraction.iter().rposition(|&digit| digit != b'0') {

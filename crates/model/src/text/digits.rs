@@ -1,6 +1,16 @@
-//! Decimal digits, eight at a time.
+//! Decimal digits, several at a time and without branches on their number.
 
-pub(super) const ASCII_ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+const ASCII_ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+
+/// The digits of each number below 1000, one in each byte, with the first in the lowest.
+const TRIPLES: [u32; 1000] = {
+    let (mut triples, mut value) = ([0; 1000], 0);
+    while value < 1000 {
+        triples[value as usize] = (value / 100) | (value / 10 % 10) << 8 | (value % 10) << 16;
+        value += 1;
+    }
+    triples
+};
 
 /// Appends the first `length` bytes. Copying them all and stepping back is much quicker than a copy of unknown size.
 #[inline(always)]
@@ -10,45 +20,52 @@ pub fn append_prefix<const N: usize>(bytes: &[u8; N], length: usize, out: &mut V
     out.truncate(end);
 }
 
-/// The digits of a number below 10^8, one in each byte, with the first in the lowest.
+/// The last three digits, as in [`TRIPLES`].
 #[inline(always)]
-pub(super) fn eight_digits(value: u32) -> u64 {
-    // Each step halves all lanes at once, dividing by a multiplication and a shift.
-    let fours = u64::from(value / 10_000) | u64::from(value % 10_000) << 32;
-    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
-    let twos = hundreds | (fours - hundreds * 100) << 16;
-    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
-    tens | (twos - tens * 10) << 8
+fn three_digits(value: u32) -> u64 {
+    TRIPLES[value as usize % 1000].into()
+}
+
+/// The last six digits.
+#[inline(always)]
+fn six_digits(value: u32) -> u64 {
+    three_digits(value / 1000) | three_digits(value) << 24
 }
 
 #[inline(always)]
-pub(super) fn print_unsigned(value: u64, out: &mut Vec<u8>) {
-    if value >= 100_000_000 {
-        return print_long(value, out);
+pub(super) fn print_whole(negative: bool, size: u64, out: &mut Vec<u8>) {
+    if size >= 1_000_000 {
+        return print_long(negative, size, out);
     }
-    let digits = eight_digits(value as u32);
-    let zeros = (digits | 1 << 56).trailing_zeros() / 8;
-    append_prefix(&((digits | ASCII_ZEROS) >> (zeros * 8)).to_le_bytes(), 8 - zeros as usize, out);
+    let digits = six_digits(size as u32);
+    let zeros = (digits | 1 << 40).trailing_zeros() / 8;
+    let text = (digits | ASCII_ZEROS) >> (zeros * 8);
+    let signed = std::hint::select_unpredictable(negative, text << 8 | u64::from(b'-'), text);
+    append_prefix(&signed.to_le_bytes(), 6 - zeros as usize + usize::from(negative), out);
 }
 
 #[inline(never)]
-fn print_long(value: u64, out: &mut Vec<u8>) {
-    print_unsigned(value / 100_000_000, out);
-    out.extend_from_slice(&(eight_digits((value % 100_000_000) as u32) | ASCII_ZEROS).to_le_bytes());
-}
-
-#[inline(always)]
-pub(super) fn print_sign(negative: bool, out: &mut Vec<u8>) {
-    append_prefix(b"-", negative.into(), out);
+fn print_long(negative: bool, size: u64, out: &mut Vec<u8>) {
+    print_whole(negative, size / 1_000_000, out);
+    append_prefix(&(six_digits((size % 1_000_000) as u32) | ASCII_ZEROS).to_le_bytes(), 6, out);
 }
 
 /// Prints billionths after a point, without their last zeros. Zero keeps `least` bytes of `.0`.
 #[inline(always)]
 pub(super) fn print_billionths(fraction: u32, least: usize, out: &mut Vec<u8>) {
-    let rest = eight_digits(fraction % 100_000_000);
-    let length = if fraction == 0 { least } else { 10 - rest.leading_zeros() as usize / 8 };
-    let opening = u16::from_le_bytes([b'.', b'0' + (fraction / 100_000_000) as u8]);
-    append_prefix(&(u128::from(opening) | u128::from(rest | ASCII_ZEROS) << 16).to_le_bytes(), length, out);
+    let significant = |digits: u64| (digits << 8 | 1).ilog2() as usize / 8;
+    let (first, rest) = (three_digits(fraction / 1_000_000), fraction % 1_000_000);
+    let opening = ((first | ASCII_ZEROS) << 8 | u64::from(b'.')).to_le_bytes();
+    if rest == 0 {
+        return append_prefix(
+            &opening,
+            std::hint::select_unpredictable(first == 0, least, 1 + significant(first)),
+            out,
+        );
+    }
+    append_prefix(&opening, 4, out);
+    let digits = six_digits(rest);
+    append_prefix(&(digits | ASCII_ZEROS).to_le_bytes(), significant(digits), out);
 }
 
 #[cfg(test)]

@@ -16,8 +16,8 @@ use base64::{
 
 pub use self::{
     decimal::{
-        Plain, fits_bignumeric, fits_numeric, parse_bignumeric, parse_numeric, parse_plain, print_bignumeric,
-        print_numeric,
+        Plain, fits_bignumeric, fits_numeric, parse_bignumeric, parse_numeric, parse_plain, parse_plain_prefix,
+        print_bignumeric, print_numeric,
     },
     digits::append_prefix,
     interval::Interval,

@@ -3,7 +3,7 @@
 use super::{
     Parsed,
     decimal::{parse_plain, parse_scaled},
-    digits::{append_prefix, print_billionths, print_sign, print_unsigned},
+    digits::{append_prefix, print_billionths, print_whole},
 };
 
 pub fn parse_bool(text: &[u8]) -> Parsed<bool> {
@@ -36,8 +36,7 @@ fn parse_unusual_int(text: &[u8]) -> Parsed<i64> {
 
 #[inline(always)]
 pub fn print_int(value: i64, out: &mut Vec<u8>) {
-    print_sign(value < 0, out);
-    print_unsigned(value.unsigned_abs(), out);
+    print_whole(value < 0, value.unsigned_abs(), out);
 }
 
 /// The nearest double. Takes `NaN`, `inf` and `Infinity` in any letter case, but no finite number that overflows.
@@ -56,8 +55,7 @@ pub fn print_float(value: f64, out: &mut Vec<u8>) {
     // Most doubles were typed as short decimals. No two decimals of 15 digits share a double, so one that fits is it.
     let scaled = (value.abs() * 1e4 + 0.5) as i64;
     if scaled < 10_i64.pow(15) && scaled as f64 / 1e4 == value.abs() {
-        print_sign(value.is_sign_negative(), out);
-        print_unsigned(scaled as u64 / 10_000, out);
+        print_whole(value.is_sign_negative(), scaled as u64 / 10_000, out);
         print_billionths((scaled as u64 % 10_000) as u32 * 100_000, 2, out);
     } else {
         print_any_float(value, out);

@@ -27,7 +27,7 @@ pub struct Civil {
 impl Civil {
     /// `days` must lie in [`DATE_RANGE`].
     #[inline]
-    pub fn from_days(days: i32) -> Self {
+    pub const fn from_days(days: i32) -> Self {
         let quarter_days = (days.wrapping_add(MARCH_ZERO_TO_EPOCH) as u32).wrapping_mul(4) | 3;
         let (century, of_century) = (quarter_days / 146_097, (quarter_days % 146_097) | 3);
         let (year, of_year) = (century * 100 + of_century / 1461, of_century % 1461 / 4);
@@ -98,7 +98,7 @@ impl Scanner<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn date(&mut self, shape: &'static str) -> Parsed<i32> {
         if let [a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = *self.0 {
             // All eight digits at once: each byte is checked, then pairs become numbers.
@@ -150,7 +150,7 @@ impl Scanner<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn parse_date(text: &[u8]) -> Parsed<i32> {
     let mut scanner = Scanner(text);
     let days = scanner.date(NOT_A_DATE)?;
@@ -185,7 +185,7 @@ pub fn parse_timestamp(text: &[u8]) -> Parsed<i64> {
 }
 
 #[inline]
-fn two_digits(value: u32) -> [u8; 2] {
+const fn two_digits(value: u32) -> [u8; 2] {
     const PAIRS: [[u8; 2]; 128] = {
         let mut pairs = [[b'0'; 2]; 128];
         let mut value = 0;
@@ -198,8 +198,36 @@ fn two_digits(value: u32) -> [u8; 2] {
     PAIRS[value as usize % PAIRS.len()]
 }
 
-#[inline]
+/// From 1901 to 2099 the calendar repeats every four years, so the rest of a date is one look-up.
+#[inline(always)]
 pub fn print_date(days: i32, out: &mut Vec<u8>) {
+    const START_OF_1901: i32 = -25_202;
+    const CYCLE_DAYS: u32 = 1461;
+    const CYCLES: u32 = 49;
+    /// For each day of the cycle, `-MM-DD` and then its year within the cycle.
+    static CYCLE: [[u8; 8]; CYCLE_DAYS as usize] = {
+        let (mut cycle, mut at) = ([[0; 8]; CYCLE_DAYS as usize], 0);
+        while at < cycle.len() {
+            let Civil { year, month, day } = Civil::from_days(START_OF_1901 + at as i32);
+            let (m, d) = (two_digits(month), two_digits(day));
+            cycle[at] = [b'-', m[0], m[1], b'-', d[0], d[1], (year - 1901) as u8, 0];
+            at += 1;
+        }
+        cycle
+    };
+    let since = days.wrapping_sub(START_OF_1901) as u32;
+    if since >= CYCLES * CYCLE_DAYS {
+        return print_any_date(days, out);
+    }
+    let rest = CYCLE[(since % CYCLE_DAYS) as usize];
+    let year = 1901 + since / CYCLE_DAYS * 4 + u32::from(rest[6]);
+    let [century, of_century] = [year / 100, year % 100].map(|part| u128::from(u16::from_le_bytes(two_digits(part))));
+    let text = century | of_century << 16 | u128::from(u64::from_le_bytes(rest)) << 32;
+    super::append_prefix(&text.to_le_bytes(), 10, out);
+}
+
+#[inline(never)]
+fn print_any_date(days: i32, out: &mut Vec<u8>) {
     let Civil { year, month, day } = Civil::from_days(days);
     let [c, y, m, d] = [year / 100, year % 100, month, day].map(two_digits);
     out.extend_from_slice(&[c[0], c[1], y[0], y[1], b'-', m[0], m[1], b'-', d[0], d[1]]);

@@ -117,3 +117,15 @@ proptest! {
         prop_assert_eq!(decoded, bytes);
     }
 }
+
+#[test]
+fn a_number_reads_the_same_with_other_bytes_after_it() {
+    const ALPHABET: &[u8] = b"0019.-e/\xFF";
+    for seed in 0..60_000_u64 {
+        let mixed = u128::from(seed).wrapping_mul(0x9E37_79B9_7F4A_7C15_F39C_C060_5CED_C835).to_be_bytes();
+        let variety = 4 + seed as usize % 6;
+        let bytes = mixed.map(|byte| ALPHABET[usize::from(byte) % variety]);
+        let len = seed as usize % 11;
+        assert_eq!(parse_plain_prefix(&bytes, len), parse_plain(&bytes[..len]), "{:?}", bytes[..len].escape_ascii());
+    }
+}

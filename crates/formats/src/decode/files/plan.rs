@@ -64,8 +64,8 @@ impl Plan {
 
     /// More for many columns, which cost something in each block, and less where short rows become wide ones.
     pub fn block_bytes(&self, bytes_per_row: usize) -> usize {
-        let wanted = (self.schema.fields.len() << 12).clamp(BLOCK_BYTES, 2 * BLOCK_BYTES);
-        let most_rows = 8 * BLOCK_BYTES / (self.row_width + 8);
+        let wanted = (self.schema.fields.len() << 12).clamp(BLOCK_BYTES, 4 * BLOCK_BYTES);
+        let most_rows = 4 * wanted / (self.row_width + 8);
         wanted.min(most_rows.saturating_mul(bytes_per_row)).max(1 << 12)
     }
 
@@ -78,8 +78,11 @@ impl Plan {
         Ok(result)
     }
 
-    pub fn count_markers(&self, counts: &[u64]) {
-        self.markers.iter().zip(counts).for_each(|(total, &count)| _ = total.fetch_add(count, Ordering::Relaxed));
+    pub fn count_markers(&self, columns: &mut [usize]) {
+        columns.sort_unstable();
+        for same in columns.chunk_by(|a, b| a == b) {
+            self.markers[same[0]].fetch_add(same.len() as u64, Ordering::Relaxed);
+        }
     }
 
     pub fn forget_markers(&self) {

@@ -1,6 +1,9 @@
 //! Which types hold a scalar. A column takes the narrowest type that holds all of its values.
 
-use bqferry_model::{Digits, Type, text};
+use bqferry_model::{
+    Digits, Type,
+    text::{self, Plain},
+};
 
 use crate::decode::checks::survives_double;
 
@@ -68,6 +71,7 @@ impl Evidence {
     /// Markers such as NA and NaN suit some types, but alone they are text.
     pub fn of_cell(text: &[u8]) -> Self {
         let fits = match text {
+            _ if let Some(plain) = text::parse_plain(text) => plain_fits(plain, text),
             _ if is_non_finite(text) => return Self { kinds: 0, fits: FLOAT64 },
             [b'0'..=b'9' | b'-' | b'.', ..] if is_like_id(text) => 0,
             [b'0'..=b'9' | b'-' | b'.', ..] => number_fits(text) | temporal_fits(text),
@@ -84,16 +88,18 @@ impl Evidence {
     }
 
     pub fn ty(self) -> Type {
-        match TYPES.get(self.fits.trailing_zeros() as usize) {
-            _ if (self.kinds & !(Kind::Cell as u8)).count_ones() > 1 => Type::Json,
-            Some(ty) if !self.is_empty() => ty.clone(),
-            _ => Type::STRING,
-        }
+        self.choice().map_or(Type::Json, |index| TYPES.get(index).cloned().unwrap_or(Type::STRING))
+    }
+
+    /// The index of the narrowest type, which is past the end for STRING, or None for JSON's mixed kinds.
+    fn choice(self) -> Option<usize> {
+        let index = if self.is_empty() { TYPES.len() } else { TYPES.len().min(self.fits.trailing_zeros() as usize) };
+        ((self.kinds & !(Kind::Cell as u8)).count_ones() < 2).then_some(index)
     }
 
     /// Whether the value would have led to the same type, had it been in the sample.
     pub fn admits(self, value: Self) -> bool {
-        self.and(value).ty() == self.ty()
+        self.and(value).choice() == self.choice()
     }
 
     pub fn is_empty(self) -> bool {
@@ -137,11 +143,18 @@ fn is_like_id(text: &[u8]) -> bool {
     matches!((others.next(), others.next()), (Some(b'e' | b'E'), None))
 }
 
+fn when(fits: bool, ty: Fits) -> Fits {
+    if fits { ty } else { 0 }
+}
+
+fn plain_fits(plain: Plain, text: &[u8]) -> Fits {
+    let double = plain.digits.unsigned_abs() < 10_u64.pow(15) || survives_double(text);
+    when(plain.scale == 0, INT64) | when(plain.scale <= 9, NUMERIC) | BIGNUMERIC | when(double, FLOAT64)
+}
+
 fn number_fits(text: &[u8]) -> Fits {
-    let when = |fits: bool, ty: Fits| if fits { ty } else { 0 };
     if let Some(plain) = text::parse_plain(text) {
-        let double = plain.digits.unsigned_abs() < 10_u64.pow(15) || survives_double(text);
-        return when(plain.scale == 0, INT64) | when(plain.scale <= 9, NUMERIC) | BIGNUMERIC | when(double, FLOAT64);
+        return plain_fits(plain, text);
     }
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let numeric = |byte: &u8| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');

@@ -105,7 +105,7 @@ impl Cells {
         if plain.is_some_and(|plain| plain.scale != 0 && plain.scale != 3) {
             evidence[1] = Evidence::TEXT;
             self.votes[Family::Number as usize].only[0] = true;
-        } else if plain.is_none_or(|plain| plain.scale != 0) && !standard.allows(DATES) {
+        } else if plain.map_or(standard.is_text() || standard.allows(NUMBERS), |plain| plain.scale != 0) {
             for family in [Family::Number, Family::Date] {
                 let [first, second] = &mut *scratch;
                 let valid =

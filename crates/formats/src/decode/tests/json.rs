@@ -117,7 +117,7 @@ fn the_decoder_takes_rows_from_inside_a_message() {
         jiter.next_object().unwrap();
         assert_eq!(decoder.push_from(&mut jiter, 5).unwrap(), outcome);
         assert_eq!(jiter.next_key().unwrap(), Some("after"));
-        assert_eq!(decoder.push(br#"{"id":2,"doc":null}"#, 6), Pushed::Row);
+        assert_eq!(decoder.push_prefix(br#"{"id":2,"doc":null}, "after":1}"#, 6).unwrap(), (Pushed::Row, 19));
         let chunk = decoder.flush(&"tap".into(), Unit::Line).unwrap();
         assert_eq!(rows(&known, &chunk.batch), ["1|-", "2|-"][usize::from(outcome != Pushed::Row)..]);
         let refused: Vec<_> = chunk.rejects.iter().map(|reject| reject.row.as_str()).collect();
@@ -130,4 +130,29 @@ fn nesting_past_the_limit_refuses_the_row() {
     let nested = |levels: usize| format!("{{\"v\":{}{}}}\n", "[".repeat(levels), "]".repeat(levels));
     let table = jsonl(&[nested(500), nested(100_000)].concat());
     assert_eq!((table.refused(), &table.lines[..]), (vec![(2, "v")], &[1][..]));
+}
+
+#[test]
+fn the_shortcut_agrees_with_the_parser() {
+    let known = schema([("n", Type::Int64), ("price", Type::NUMERIC), ("s", Type::STRING), ("größe", Type::Date)]);
+    let clean = r#"{"n":-120, "price": 17.25,"s":"some words, and more","größe":"2024-01-31","x":[1]}"#;
+    let rules = JsonRules { unknown_keys: UnknownKeys::Ignore, json_null: true };
+    let (mut quick, mut careful) = (JsonDecoder::new(&known, rules), JsonDecoder::new(&known, rules));
+    let mut rng = fastrand::Rng::with_seed(3);
+    for number in 0..5000 {
+        let mut row = clean.as_bytes().to_vec();
+        for _ in 0..rng.usize(..3) {
+            let at = rng.usize(1..row.len());
+            row.splice(at..at + rng.usize(..2), rng.choice(*b"\"\\,:}{ \t0-.en/\xFF\x7F\0"));
+        }
+        // A leading tab keeps a row off the shortcut.
+        assert_eq!(
+            quick.push(&row, number),
+            careful.push(&[b"\t", &row[..]].concat(), number),
+            "{}",
+            row.escape_ascii()
+        );
+    }
+    let [quick, careful] = [quick, careful].map(|mut decoder| decoder.flush(&"t".into(), Unit::Line).unwrap().batch);
+    assert!(quick == careful && quick.num_rows() > 1500);
 }

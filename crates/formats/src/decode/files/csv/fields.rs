@@ -14,8 +14,13 @@ use crate::decode::{
     files::{RowAction, TextOptions, cutter::Piece, plan::Plan},
     infer::{Cells, Evidence, Locale, Members, Scope, Spelling, is_missing_marker},
     names::Lookup,
+    plain::{Run, Span},
     rows::{Pushed, Rows},
 };
+
+/// A batch of rows stays in the processor's nearest cache.
+const BATCH_CELLS: usize = 1024;
+const LEAST_BATCH_ROWS: usize = 16;
 
 /// One file's fields, matched to the columns of a plan.
 pub struct Mapping {
@@ -38,32 +43,54 @@ impl Layout {
         self.names.iter().rposition(Option::is_some).map_or(0, |last| last + 1)
     }
 
-    /// Visits the rows that count, with the fault of any that has the wrong form.
-    #[inline]
-    fn each_row<'a>(
+    /// Visits the rows that count, several at a time, with a cell for each named field.
+    /// A row of the wrong form comes alone, with its fault.
+    fn each_batch<'a>(
         &self,
         piece: &'a Piece,
         options: &TextOptions,
-        mut visit: impl FnMut(&Row, Checked<&[Cell<'a>]>) -> ControlFlow<()>,
+        mut visit: impl FnMut(&[Row], Checked<&[Cell<'a>]>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let (mut splitter, mut cells) = (Splitter::new(&piece.text, self.dialect, piece.line), Vec::new());
+        let mut splitter = Splitter::new(&piece.text, self.dialect, piece.line);
+        let (mut rows, mut cells) = (Vec::new(), Vec::new());
         let (width, drops_empty) = (self.width(), options.empty_rows == Some(RowAction::Drop));
+        let batch_rows = (BATCH_CELLS / width.max(1)).max(LEAST_BATCH_ROWS);
         let is_utf8 = simdutf8::basic::from_utf8(&piece.text).is_ok();
         let is_empty = |cell: &Cell| cell.quoting == Quoting::Bare && cell.is_blank();
         while let Some(row) = splitter.next(&mut cells) {
+            let first = rows.len() * width;
+            let found = &cells[first..];
             // In a file of one column, a blank line is the only way to write NULL.
-            if (drops_empty || cells.len() == 1 && self.names.len() != 1) && cells.iter().all(is_empty) {
+            if (drops_empty || found.len() == 1 && self.names.len() != 1) && found.iter().all(is_empty) {
+                cells.truncate(first);
                 continue;
             }
-            let checked = match (row.flaw, cells.split_at_checked(width)) {
-                (Some(flaw), _) => Err(Fault::new(flaw)),
-                _ if !is_utf8 && str::from_utf8(&piece.text[row.span.clone()]).is_err() => Err(Fault::new("not UTF-8")),
-                (_, Some((cells, extra))) if extra.iter().all(Cell::is_blank) => Ok(cells),
-                _ => Err(Fault::new(format!("the header names {width} fields, and the row has {}", cells.len()))),
+            let fault = match (row.flaw, found.get(width..)) {
+                (Some(flaw), _) => Some(Fault::new(flaw)),
+                _ if !is_utf8 && str::from_utf8(&piece.text[row.span.clone()]).is_err() => {
+                    Some(Fault::new("not UTF-8"))
+                }
+                (_, Some(extra)) if extra.iter().all(Cell::is_blank) => None,
+                _ => Some(Fault::new(format!("the header names {width} fields, and the row has {}", found.len()))),
             };
-            visit(&row, checked)?;
+            match fault {
+                None => {
+                    cells.truncate(first + width);
+                    rows.push(row);
+                    if rows.len() < batch_rows {
+                        continue;
+                    }
+                    visit(&rows, Ok(&cells))?;
+                }
+                Some(fault) => {
+                    visit(&rows, Ok(&cells[..first]))?;
+                    visit(&[row], Err(fault))?;
+                }
+            }
+            rows.clear();
+            cells.clear();
         }
-        ControlFlow::Continue(())
+        visit(&rows, Ok(&cells))
     }
 
     pub fn survey(&self, piece: &Piece, options: &TextOptions, scope: &Scope, locale: Locale) -> Members {
@@ -72,12 +99,18 @@ impl Layout {
         // A known column is surveyed for its spelling alone, which a stray word must not hide.
         let is_known: Vec<_> =
             self.names.iter().map(|name| name.iter().any(|name| known.find(name).is_some())).collect();
-        let _ = self.each_row(piece, options, |_, cells| {
-            for ((cell, column), &is_known) in cells.unwrap_or_default().iter().zip(&mut columns).zip(&is_known) {
-                let text = if is_known { cell.raw.trim_ascii() } else { cell.raw };
-                let is_nothing = is_null(cell, options) || self.quotes_all && text.is_empty();
-                if !is_nothing && (is_known || !column.is_plainly_text()) {
-                    column.add(text, locale, &mut scratch);
+        let _ = self.each_batch(piece, options, |_, cells| {
+            let (cells, width) = (cells.unwrap_or_default(), columns.len());
+            for (field, (column, &is_known)) in columns.iter_mut().zip(&is_known).enumerate() {
+                for cell in cells.iter().skip(field).step_by(width) {
+                    if !is_known && column.is_plainly_text() {
+                        break;
+                    }
+                    let text = if is_known { cell.raw.trim_ascii() } else { cell.raw };
+                    let is_nothing = is_null(cell, options) || self.quotes_all && text.is_empty();
+                    if !is_nothing {
+                        column.add(text, locale, &mut scratch);
+                    }
                 }
             }
             ControlFlow::Continue(())
@@ -108,41 +141,84 @@ impl Mapping {
     }
 
     /// Stops at a misfit.
-    pub fn decode(&self, piece: &Piece, plan: &Plan, rows: &mut Rows) -> ControlFlow<()> {
-        let mut reader = CellReader {
-            plan,
-            layout: &self.layout,
-            scratch: Default::default(),
-            markers: vec![0; plan.spellings.len()],
-        };
-        self.layout.each_row(piece, &plan.options, |row, cells| {
-            let outcome = cells.and_then(|cells| self.push_row(cells, rows, &mut reader));
-            match rows.end_row(outcome, row.line, &piece.text[row.span.clone()]) {
+    pub fn decode(&self, piece: &Piece, plan: &Plan, out: &mut Rows) -> ControlFlow<()> {
+        let mut reader = CellReader { plan, layout: &self.layout, scratch: Default::default(), markers: Vec::new() };
+        let width = self.slots.len();
+        self.layout.each_batch(piece, &plan.options, |rows, cells| {
+            let end_row = |out: &mut Rows, row: &Row, outcome| match out.end_row(
+                outcome,
+                row.line,
+                &piece.text[row.span.clone()],
+            ) {
                 Pushed::Misfit => ControlFlow::Break(()),
                 _ => ControlFlow::Continue(()),
+            };
+            let cells = match cells {
+                Ok(cells) => cells,
+                Err(fault) => return end_row(out, &rows[0], Err(fault)),
+            };
+            if rows.is_empty() || self.push(&piece.text, cells, rows.len(), out, &mut reader).is_ok() {
+                return rows.iter().try_for_each(|row| end_row(out, row, Ok(())));
             }
+            out.record.truncate(out.len());
+            rows.iter().enumerate().try_for_each(|(index, row)| {
+                let outcome = self.push(&piece.text, &cells[index * width..][..width], 1, out, &mut reader);
+                end_row(out, row, outcome)
+            })
         })?;
-        plan.count_markers(&reader.markers);
+        plan.count_markers(&mut reader.markers);
         ControlFlow::Continue(())
     }
 
-    #[inline]
-    fn push_row(&self, cells: &[Cell], rows: &mut Rows, reader: &mut CellReader) -> Checked {
-        let row = rows.len();
-        let columns = &mut rows.record.columns[..];
-        for (cell, slot) in cells.iter().zip(&self.slots) {
-            let index = match *slot {
-                _ if cell.raw.is_empty() && cell.quoting == Quoting::Bare => continue,
-                Slot::Plain(index) if cell.quoting != Quoting::Escaped && columns[index].push_plain(row, cell.raw) => {
-                    continue;
+    /// Pushes rows a column at a time, so that each type has a tight loop of its own.
+    fn push(&self, text: &[u8], cells: &[Cell], count: usize, out: &mut Rows, reader: &mut CellReader) -> Checked {
+        let (first, width, markers) = (out.len(), self.slots.len(), reader.markers.len());
+        let pushed = self.slots.iter().enumerate().try_for_each(|(field, slot)| {
+            let (Slot::Plain(index) | Slot::Spelled(index)) = *slot else { return Ok(()) };
+            let (column, mut done) = (&mut out.record.columns[index], 0);
+            while let Some(cells @ [cell, ..]) = cells.get(done * width + field..) {
+                let mut taken = 0;
+                if !cell.raw.is_empty() || cell.quoting != Quoting::Bare {
+                    if matches!(slot, Slot::Plain(_)) {
+                        taken = push_run(column, first + done, Downwards { text, cells, width });
+                    }
+                    if taken == 0 {
+                        reader.push(column, index, first + done, cell).map_err(|fault| column.blame(fault))?;
+                    }
                 }
-                Slot::Plain(index) | Slot::Spelled(index) => index,
-                Slot::Unselected => continue,
-            };
-            let column = &mut columns[index];
-            reader.push(column, index, row, cell).map_err(|fault| column.blame(fault))?;
+                done += taken.max(1);
+            }
+            Ok(())
+        });
+        let checked = pushed.and_then(|()| out.record.check_required(first..first + count));
+        checked.inspect_err(|_| reader.markers.truncate(markers))
+    }
+}
+
+#[inline(never)]
+fn push_run(column: &mut Column, row: usize, run: Downwards) -> usize {
+    column.push_plain(row, run)
+}
+
+/// The cells of one field, from the first of `cells` down to one that is empty or escaped.
+struct Downwards<'a> {
+    text: &'a [u8],
+    cells: &'a [Cell<'a>],
+    width: usize,
+}
+
+impl Run for Downwards<'_> {
+    #[inline(always)]
+    fn offer(self, mut take: impl FnMut(Span) -> bool) -> usize {
+        let (mut at, mut taken) = (0, 0);
+        while let Some(cell) = self.cells.get(at) {
+            let rest = &self.text[cell.raw.as_ptr().addr() - self.text.as_ptr().addr()..];
+            if cell.raw.is_empty() || cell.quoting == Quoting::Escaped || !take(Span { rest, len: cell.raw.len() }) {
+                break;
+            }
+            (at, taken) = (at + self.width, taken + 1);
         }
-        rows.record.check_required(row)
+        taken
     }
 }
 
@@ -151,8 +227,8 @@ struct CellReader<'a> {
     plan: &'a Plan,
     layout: &'a Layout,
     scratch: [Vec<u8>; 2],
-    /// How often each column had a marker such as NA.
-    markers: Vec<u64>,
+    /// The column of each marker such as NA.
+    markers: Vec<usize>,
 }
 
 impl CellReader<'_> {
@@ -179,7 +255,7 @@ impl CellReader<'_> {
             return Ok(());
         }
         if (spelling.is_some() || column.ty == Type::Time) && is_missing_marker(text) {
-            self.markers[index] += 1;
+            self.markers.push(index);
             return Ok(());
         }
         let standard =

@@ -90,10 +90,11 @@ impl<'a> Head<'a> {
     fn read(text: &'a [u8], is_whole: bool, rows: usize, dialect: Dialect, first_line: u64) -> Self {
         let (mut splitter, mut cells, mut lines) = (Splitter::new(text, dialect, 1), Vec::new(), Vec::new());
         while let Some(row) = splitter.next(&mut cells).filter(|_| lines.len() < rows) {
+            let cells = std::mem::take(&mut cells);
             let (end, is_sound) = (splitter.position, row.flaw.is_none());
             if (is_whole || end < text.len()) && row.line >= first_line {
                 let (start, text) = (row.span.start, &text[row.span]);
-                lines.push(Line { cells: cells.clone(), text, number: row.line, start, end, is_sound });
+                lines.push(Line { cells, text, number: row.line, start, end, is_sound });
             }
         }
         let mut widths = BTreeMap::new();

@@ -143,14 +143,14 @@ impl<'a> Splitter<'a> {
         Self { text, dialect, position: 0, line, specials: Specials::at(0, text, dialect) }
     }
 
-    /// Replaces `cells` with those of the next row. A blank line has one.
-    #[inline]
+    /// Appends the cells of the next row. A blank line has one.
+    #[inline(never)]
     pub fn next(&mut self, cells: &mut Vec<Cell<'a>>) -> Option<Row> {
         let (text, dialect, mut specials) = (self.text, self.dialect, self.specials);
         if self.position >= text.len() {
             return None;
         }
-        cells.clear();
+        let first = cells.len();
         let mut row = Row { span: self.position..text.len(), line: self.line, flaw: None };
         let mut start = self.position;
         loop {
@@ -181,7 +181,7 @@ impl<'a> Splitter<'a> {
             start = specials.next(text, dialect) + 1;
         }
         if dialect.padded {
-            for cell in cells[1..].iter_mut().filter(|cell| cell.quoting == Quoting::Bare) {
+            for cell in cells[first + 1..].iter_mut().filter(|cell| cell.quoting == Quoting::Bare) {
                 cell.raw = cell.raw.strip_prefix(b" ").unwrap_or(cell.raw);
             }
         }
