@@ -1,4 +1,4 @@
-//! Avro container files with snappy blocks.
+//! Avro container files.
 
 use arrow::{array::RecordBatch, datatypes::i256};
 use bqferry_model::{Digits, Error, Field, Mode, Result, Type, arrow_form, text::append_prefix};
@@ -13,22 +13,38 @@ use super::{
 
 /// The field attribute that holds a column's name where Avro cannot spell it.
 const REAL_NAME: &str = "bqferry.name";
-/// Snappy looks no further back than this, and such a block stays in the processor's cache.
-const BLOCK_BYTES: usize = 63 << 10;
+/// Snappy looks no further back than this.
+const SNAPPY_BLOCK_BYTES: usize = 63 << 10;
+/// Small enough to stay in the processor's cache.
+const ZSTD_BLOCK_BYTES: usize = 512 << 10;
+/// About as quick as snappy, with a smaller result.
+const ZSTD_LEVEL: i32 = -3;
+
+#[derive(Clone, Copy)]
+pub(super) enum AvroCodec {
+    /// Every reader has it.
+    Snappy,
+    Zstd,
+}
 
 pub(super) struct AvroEncoder {
     fields: Vec<Field>,
+    codec: AvroCodec,
     sync_marker: [u8; 16],
 }
 
 impl AvroEncoder {
-    pub fn new(fields: &[Field]) -> Self {
-        Self { fields: fields.to_vec(), sync_marker: fastrand::u128(..).to_le_bytes() }
+    pub fn new(fields: &[Field], codec: AvroCodec) -> Self {
+        Self { fields: fields.to_vec(), codec, sync_marker: fastrand::u128(..).to_le_bytes() }
     }
 
     pub fn header(&self) -> Vec<u8> {
         let schema = record_schema(&self.fields, &mut 0).to_string();
-        let metadata = [["avro.schema", &schema], ["avro.codec", "snappy"]];
+        let codec = match self.codec {
+            AvroCodec::Snappy => "snappy",
+            AvroCodec::Zstd => "zstandard",
+        };
+        let metadata = [["avro.schema", &schema], ["avro.codec", codec]];
         let mut out = b"Obj\x01".to_vec();
         write_zigzag(metadata.len() as i64, &mut out);
         for text in metadata.as_flattened() {
@@ -43,16 +59,33 @@ impl AvroEncoder {
     /// Appends whole blocks.
     pub fn encode(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         let columns = Column::all(&self.fields, batch.columns());
-        let (mut snappy, mut room) = (snap::raw::Encoder::new(), Vec::new());
         let write_row = |row, block: &mut Vec<u8>| write_record(&columns, row, block);
-        in_blocks(batch.num_rows(), BLOCK_BYTES, write_row, |block, rows| {
-            let compressed = snappy_in(&mut snappy, block, &mut room).map_err(Error::failed)?;
-            let checksum = crc32fast::hash(block).to_be_bytes();
+        let mut append = |rows: usize, compressed: &[u8], checksum: &[u8]| {
             write_zigzag(rows as i64, out);
             write_zigzag((compressed.len() + checksum.len()) as i64, out);
-            [compressed, &checksum, &self.sync_marker].iter().for_each(|part| out.extend_from_slice(part));
-            Ok(())
-        })
+            [compressed, checksum, &self.sync_marker].iter().for_each(|part| out.extend_from_slice(part));
+        };
+        let mut room = Vec::new();
+        match self.codec {
+            AvroCodec::Snappy => {
+                let mut snappy = snap::raw::Encoder::new();
+                in_blocks(batch.num_rows(), SNAPPY_BLOCK_BYTES, write_row, |block, rows| {
+                    let compressed = snappy_in(&mut snappy, block, &mut room).map_err(Error::failed)?;
+                    append(rows, compressed, &crc32fast::hash(block).to_be_bytes());
+                    Ok(())
+                })
+            }
+            AvroCodec::Zstd => {
+                let mut zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(Error::failed)?;
+                in_blocks(batch.num_rows(), ZSTD_BLOCK_BYTES, write_row, |block, rows| {
+                    room.clear();
+                    room.reserve(zstd::zstd_safe::compress_bound(block.len()));
+                    zstd.compress_to_buffer(block, &mut room).map_err(Error::failed)?;
+                    append(rows, &room, &[]);
+                    Ok(())
+                })
+            }
+        }
     }
 }
 

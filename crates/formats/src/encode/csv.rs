@@ -19,8 +19,9 @@ pub(super) struct CsvRows<'a> {
     scratch: Vec<u8>,
 }
 
+#[repr(u8)]
 enum Quoting<'a> {
-    /// Numbers and times hold nothing that needs quotes.
+    /// Numbers, times and plain text hold nothing that needs quotes.
     Never,
     /// Text is judged a column at a time.
     Known(Strings<'a>, Vec<Need>),
@@ -55,7 +56,9 @@ impl CsvEncoder {
             let cells = encoder.bind(array, 0..batch.num_rows());
             let quoting = match cells.column.values {
                 Values::Text(strings) | Values::Interval(strings) => {
-                    Quoting::Known(strings, needs(strings, self.separator))
+                    let needs = needs(strings, self.separator);
+                    let is_plain = needs.iter().all(|&need| need == Need::Nothing);
+                    if is_plain { Quoting::Never } else { Quoting::Known(strings, needs) }
                 }
                 Values::Json(_) | Values::Bytes(_) | Values::Range(_) | Values::Struct(_) | Values::List(..) => {
                     Quoting::AfterPrinting
@@ -129,9 +132,15 @@ fn needs(strings: Strings, separator: u8) -> Vec<Need> {
 #[inline(always)]
 fn need_of_edges(text: &[u8]) -> Need {
     let (Some(&first), Some(&last)) = (text.first(), text.last()) else { return Need::Quotes };
-    let may_be_a_word = (first | 0x20 == b'n') & matches!(text.len(), 2 | 4);
-    let is_a_word = may_be_a_word && (text.eq_ignore_ascii_case(b"NA") || text.eq_ignore_ascii_case(b"NULL"));
+    let may_be_a_word = (first | 0x20 == b'n') & (text.len() & !6 == 0);
+    let is_a_word = may_be_a_word && spells_null(text);
     if (first <= b' ') | (last <= b' ') | is_a_word { Need::Quotes } else { Need::Nothing }
+}
+
+#[cold]
+#[inline(never)]
+fn spells_null(text: &[u8]) -> bool {
+    text.eq_ignore_ascii_case(b"NA") || text.eq_ignore_ascii_case(b"NULL")
 }
 
 fn write_field(text: &[u8], separator: u8, out: &mut Vec<u8>) {

@@ -8,7 +8,7 @@ use std::{
 use arrow::{array::RecordBatch, error::ArrowError, ipc};
 use bqferry_model::{Error, Result, Schema, arrow_form};
 
-use super::{JsonDialect, compress::Compressed, parquet::ParquetWriter, rows::RowEncoder};
+use super::{JsonDialect, avro::AvroCodec, compress::Compressed, parquet::ParquetWriter, rows::RowEncoder};
 use crate::{FileKind, Format};
 
 /// Written pieces keep their memory for the next ones up to this size, since fresh pages cost as much as filling them.
@@ -42,7 +42,7 @@ impl Encoder {
             Format::Jsonl => Some(RowEncoder::json(fields, JsonDialect::File, compression)),
             Format::Csv => Some(RowEncoder::csv(fields, b',', compression)),
             Format::Tsv => Some(RowEncoder::csv(fields, b'\t', compression)),
-            Format::Avro => Some(RowEncoder::avro(fields, compression)),
+            Format::Avro => Some(RowEncoder::avro(fields, AvroCodec::Snappy, compression)),
             Format::Parquet | Format::Arrow => None,
         };
         Ok(Self { kind, schema: schema.clone(), rows, spare_buffers: Mutex::default() })

@@ -51,7 +51,10 @@ impl JsonDialect {
                 iso_intervals: true,
                 non_finite: ["nan", "+inf", "-inf"],
             },
-            Self::InsertAll => Rules { quotes_json: true, iso_intervals: false, ..Self::Load.rules() },
+            // An absent key would take the column's default.
+            Self::InsertAll => {
+                Rules { writes_nulls: true, quotes_json: true, iso_intervals: false, ..Self::Load.rules() }
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use bqferry_model::{Result, Schema, Type, is_classic_name};
 use bytes::Bytes;
 
-use super::{JsonDialect, rows::RowEncoder};
+use super::{JsonDialect, avro::AvroCodec, rows::RowEncoder};
 use crate::{Compression, Format};
 
 /// The header and any number of encoded batches, in any order, make a valid file.
@@ -20,7 +20,7 @@ impl LoadEncoder {
             let rows = RowEncoder::json(&schema.fields, JsonDialect::Load, Some(Compression::Gzip));
             Self { rows, format: Format::Jsonl }
         } else {
-            Self { rows: RowEncoder::avro(&schema.fields, None), format: Format::Avro }
+            Self { rows: RowEncoder::avro(&schema.fields, AvroCodec::Zstd, None), format: Format::Avro }
         }
     }
 

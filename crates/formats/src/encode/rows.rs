@@ -6,7 +6,12 @@ use arrow::array::RecordBatch;
 use bqferry_model::{Error, Field, Result};
 use bytes::Bytes;
 
-use super::{JsonDialect, JsonEncoder, avro::AvroEncoder, compress::Compressed, csv::CsvEncoder};
+use super::{
+    JsonDialect, JsonEncoder,
+    avro::{AvroCodec, AvroEncoder},
+    compress::Compressed,
+    csv::CsvEncoder,
+};
 use crate::Compression;
 
 /// How much text goes to a compressor at a time.
@@ -35,8 +40,8 @@ impl RowEncoder {
         Self::new(Layout::Csv(csv), &header, compression)
     }
 
-    pub fn avro(fields: &[Field], compression: Option<Compression>) -> Self {
-        let avro = AvroEncoder::new(fields);
+    pub fn avro(fields: &[Field], codec: AvroCodec, compression: Option<Compression>) -> Self {
+        let avro = AvroEncoder::new(fields, codec);
         let header = avro.header();
         Self::new(Layout::Avro(avro), &header, compression)
     }

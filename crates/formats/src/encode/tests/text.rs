@@ -98,6 +98,7 @@ fn dialects_spell_the_extremes_as_their_readers_want() {
     let row = |dialect| json_rows(&schema, &batch, dialect).replace('\n', " ");
     assert_eq!(row(JsonDialect::File), r#"{"x":"NaN"} {"x":"Infinity"} {"x":"-Infinity"} {"x":null} "#);
     assert_eq!(row(JsonDialect::Load), r#"{"x":"nan"} {"x":"+inf"} {"x":"-inf"} {} "#);
+    assert_eq!(row(JsonDialect::InsertAll), r#"{"x":"nan"} {"x":"+inf"} {"x":"-inf"} {"x":null} "#);
 }
 
 #[test]
