@@ -61,6 +61,23 @@ fn a_column_that_the_table_lacks_can_be_refused_or_left_out() {
 }
 
 #[test]
+fn a_statement_gives_an_absent_column_its_default_and_keeps_a_null() {
+    for method in METHODS {
+        let bed = bed();
+        let fields = json!([
+            {"name": "id", "type": "INT64"},
+            {"name": "given", "type": "STRING", "defaultValueExpression": "'g'"},
+            {"name": "absent", "type": "STRING", "mode": "REQUIRED", "defaultValueExpression": "'a'"},
+        ]);
+        let resource = json!({"tableReference": {"tableId": "t"}, "schema": {"fields": fields}});
+        bed.post("/bigquery/v2/projects/p/datasets/d/tables", resource);
+        bed.write("in.csv", "id,given\n1,\n");
+        bed.run(&format!("copy in.csv bq://p/d/t --mode upsert --key id {method}")).succeeds();
+        assert_eq!(held(&bed, "*"), ["1,NULL,a"], "{method}");
+    }
+}
+
+#[test]
 fn a_typed_source_relaxes_a_required_column() {
     for method in METHODS {
         let bed = bed();
