@@ -29,6 +29,10 @@ impl ReadSessionDecoder {
         Ok(Self { conformer: Conformer::selecting(&sent, to)?, sent: sent.into() })
     }
 
+    pub fn is_sent(&self, column: &str) -> bool {
+        self.sent.column_with_name(column).is_some()
+    }
+
     pub fn decode(&self, message: Bytes) -> Result<RecordBatch> {
         let framed = message.strip_prefix(&[0xFF; 4]).unwrap_or(&message);
         let (length, rest) = framed.split_first_chunk().ok_or_else(cut_short)?;
@@ -146,4 +150,27 @@ fn expand_lz4(frame: &[u8], out: &mut [u8]) -> Option<()> {
         rest = after.get(if block_checksums { 4 } else { 0 }..)?;
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+
+    #[test]
+    fn lz4_frames_may_link_store_and_check_their_blocks() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let noise: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(70_000).collect();
+        let data = [&noise[..], &noise[30_000..], &noise[30_000..]].concat();
+        for (mode, extras) in [(BlockMode::Linked, false), (BlockMode::Linked, true), (BlockMode::Independent, true)] {
+            let info = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(mode).block_checksums(extras);
+            let info = info.content_size(extras.then_some(data.len() as u64));
+            let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+            encoder.write_all(&data).unwrap();
+            let (frame, mut out) = (encoder.finish().unwrap(), vec![0; data.len()]);
+            assert!(super::expand_lz4(&frame, &mut out).is_some() && out == data);
+            assert!(super::expand_lz4(&frame[..frame.len() / 2], &mut out).is_none());
+        }
+    }
 }
