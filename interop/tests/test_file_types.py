@@ -162,6 +162,6 @@ def test_our_files_open_in_duckdb(filled, extension, lacking):
     path = filled.folder / f"duckdb.{extension}"
     fields = [field for field in FIELDS if field["type"] not in lacking]
     filled.run("copy @t", path, "--select", ",".join(field["name"] for field in fields))
-    found = readers.duck().execute(f"FROM read_{extension}(?)", [str(path)]).to_arrow_table()
+    found = readers.with_duckdb(path)
     expected = [{field["name"]: row[field["name"]] for field in fields} for row in ROWS]
     assert plain_rows(fields, found.to_pylist(), json_as_text=True) == expected
