@@ -12,7 +12,7 @@ use crate::{Exit, report::Report};
 /// How long an interrupted run may take to clean up.
 const GRACE: Duration = Duration::from_secs(20);
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, Default, PartialEq, clap::Args)]
 pub struct Connection {
     /// A service account's key, or another credentials file [default: Google's default credentials]
     #[arg(long, global = true, value_name = "FILE")]

@@ -1,5 +1,6 @@
 //! The subcommands. Each turns its arguments into a call of the engine, and prints the result.
 
+mod airbyte;
 mod browse;
 mod check;
 mod copy;
@@ -36,6 +37,9 @@ pub enum Command {
     },
     /// Tell whether two places hold the same rows; exit with 3 if not
     Verify(Box<verify::Args>),
+    /// Act as Airbyte's BigQuery source; the same program as source-bigquery
+    #[command(subcommand)]
+    Airbyte(bqferry_airbyte::Verb),
     /// Run a local, in-memory BigQuery
     #[cfg(feature = "sandbox")]
     Sandbox(bqferry_sandbox::Options),
@@ -57,6 +61,7 @@ impl Command {
             Self::Query(args) => return args.run(&open()?, report).await,
             Self::Verify(args) => return args.run(&open()?, report).await,
             Self::Check { place } => return check::run(&open()?, report, place).await,
+            Self::Airbyte(verb) => return airbyte::run(verb, connection).await,
             Self::Ls { place } => browse::list(&open()?, report, place).await?,
             Self::Schema { table } => browse::schema(&open()?, report, &table).await?,
             #[cfg(feature = "sandbox")]

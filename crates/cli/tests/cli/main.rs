@@ -1,5 +1,9 @@
 //! Runs the `bqferry` binary as a user does, against the sandbox.
 
+mod airbyte;
+mod airbyte_bed;
+mod airbyte_channels;
+mod airbyte_states;
 mod bed;
 mod changes;
 mod commands;

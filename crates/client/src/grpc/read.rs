@@ -121,7 +121,15 @@ impl Client {
     /// `window` is how many bytes the server may send ahead of the caller. The reader holds that much and one
     /// message at most, and carries at least half a window in each round trip.
     pub fn read_rows(&self, stream: &str, offset: u64, window: u32) -> RowReader {
-        RowReader { client: self.clone(), stream: stream.into(), offset, window, open: None, ended: false }
+        RowReader {
+            client: self.clone(),
+            stream: stream.into(),
+            offset,
+            window,
+            schema: None,
+            open: None,
+            ended: false,
+        }
     }
 }
 
@@ -131,6 +139,7 @@ pub struct RowReader {
     stream: String,
     offset: u64,
     window: u32,
+    schema: Option<Bytes>,
     open: Option<(Connection, Streaming<api::ReadRowsResponse>)>,
     ended: bool,
 }
@@ -139,6 +148,11 @@ impl RowReader {
     /// The rows delivered so far, counted from the start of the stream.
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    /// The session's Arrow IPC schema message, which comes with the first reply.
+    pub fn schema(&self) -> Option<&Bytes> {
+        self.schema.as_ref()
     }
 
     /// An Arrow IPC record batch message and its row count, or `None` at the end. No deadline runs between calls,
@@ -190,6 +204,10 @@ impl RowReader {
                 closed.insert((connection, replies))
             }
         };
-        Ok(replies.message().await?)
+        let mut reply = replies.message().await?;
+        if let Some(api::read_rows_response::Schema::ArrowSchema(sent)) = reply.as_mut().and_then(|r| r.schema.take()) {
+            self.schema = Some(sent.serialized_schema);
+        }
+        Ok(reply)
     }
 }

@@ -15,7 +15,9 @@ mod storage;
 
 pub use self::{
     changes::CHANGE_COLUMNS,
+    cursor::{Bound, check_orderable},
     feed::{Checkpoint, Feed, Mark, Pass},
     options::{Changes, Increment, ReadOptions, ReadVia, RowChoice},
-    plan::{Estimate, Origin, Plan},
+    plan::{Conduct, Estimate, Origin, Plan},
+    storage::streams_in_budget,
 };

@@ -25,8 +25,22 @@ pub struct Plan {
     /// False once the Storage Read API has been denied.
     pub(super) may_stream: bool,
     pub(super) options: ReadOptions,
+    pub(super) conduct: Conduct,
     #[serde(skip)]
     pub(super) awaited: Awaited,
+}
+
+/// What the host of a read forbids or allows.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Conduct {
+    /// No table is created, even for a result that is too large without one.
+    pub read_only: bool,
+    /// Queries and REST pages only.
+    pub without_storage_read: bool,
+    /// The most streams or pages to fetch at once; the memory budget may allow fewer.
+    pub most_streams: Option<usize>,
+    /// Rows come again where it cannot be told whether they were delivered, and the read does not stop.
+    pub may_repeat: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -198,6 +212,7 @@ impl Plan {
             via,
             may_stream: true,
             options: options.clone(),
+            conduct: Conduct::default(),
             awaited: Awaited::default(),
         })
     }
@@ -220,6 +235,21 @@ impl Plan {
         let Subject::Statements { sql, .. } = &self.subject else { return Ok(self.schema.clone()) };
         let query = bqferry_client::QueryJob::new(sql.concat()).into();
         Ok(context.client.dry_run(self.project(context), self.location(), &query).await?.schema)
+    }
+
+    #[must_use]
+    pub fn with_conduct(mut self, conduct: Conduct) -> Self {
+        if conduct.without_storage_read {
+            (self.via, self.may_stream) = (ReadVia::Query, false);
+        }
+        Self { conduct, ..self }
+    }
+
+    /// Where the table is read by query, cuts it by its key as `--range-size` does.
+    #[must_use]
+    pub fn in_ranges(mut self, size: ByteSize) -> Self {
+        self.options.range_size = Some(size);
+        self
     }
 
     /// The source's primary key, if it has one.

@@ -164,6 +164,8 @@ async fn run_job(context: &Context, plan: &Plan, query: QueryJob) -> Result<Job,
 /// Runs a query into BigQuery's own cache, or into a table that expires if the result is too large for that.
 pub async fn run(context: &Context, plan: &Plan, statement: &str, progress: &mut Progress) -> Result<Job> {
     match run_job(context, plan, QueryJob::new(statement)).await {
+        Err(error) if error.is_response_too_large() && plan.conduct.read_only => Err(Error::from(error)
+            .remedy("this read may create no table to hold it; allow Storage Read, or read less with --where")),
         Err(error) if error.is_response_too_large() => {
             let remedy = "name a dataset that you can write to with --temp-dataset";
             let dataset = plan.temp_dataset().ok_or_else(|| Error::from(error).remedy(remedy))?;
@@ -218,6 +220,7 @@ pub async fn read_pages(
     job: &JobRef,
     schema: &Arc<Schema>,
     (start, end): (u64, u64),
+    at_once: usize,
     outlet: &Outlet,
 ) -> Result<(), Failure> {
     // The service cuts a page short at its size limit, so a span can take several requests.
@@ -244,8 +247,7 @@ pub async fn read_pages(
     let trial = fetch(start, trial_end).await?;
     let step = (PAGE_BYTES * (trial_end - start) as usize / trial.1.max(1)).max(1);
     let spans = (trial_end..end).step_by(step).map(|from| fetch(from, end.min(from + step as u64)));
-    let mut pages =
-        stream::once(future::ok(trial)).chain(stream::iter(spans).buffered(storage::streams_at_once(context))).boxed();
+    let mut pages = stream::once(future::ok(trial)).chain(stream::iter(spans).buffered(at_once)).boxed();
     while let Some(page) = pages.next().await {
         for batch in page?.0 {
             outlet.slot(context, size_of_rows(&batch)).await?.fill(future::ok(batch).boxed());

@@ -230,14 +230,15 @@ impl Reader {
             _ => None,
         };
         let (sender, deliveries) = mpsc::channel(pool::depth());
-        let (turns, mut workers) = (Arc::new(Semaphore::new(storage::streams_at_once(&context))), JoinSet::new());
+        let at_once = storage::streams_at_once(&context, &self.plan);
+        let (turns, mut workers) = (Arc::new(Semaphore::new(at_once)), JoinSet::new());
         for task in open {
             let outlet = Outlet { task: task.name.as_str().into(), sender: sender.clone() };
             let (context, carrier, schema, streams, turns) =
                 (context.clone(), carrier.clone(), schema.clone(), streams.clone(), turns.clone());
             workers.spawn(async move {
                 let _turn = turns.acquire().await;
-                let outcome = fetch(&context, &carrier, streams, &schema, &task, &outlet).await;
+                let outcome = fetch(&context, &carrier, streams, &schema, &task, at_once, &outlet).await;
                 let _ = outlet.sender.send((outlet.task.clone(), Delivery::Ended(outcome))).await;
             });
         }
@@ -300,11 +301,14 @@ async fn fetch(
     streams: Option<Arc<Streams>>,
     schema: &Arc<Schema>,
     task: &Task,
+    at_once: usize,
     outlet: &Outlet,
 ) -> Result<(), Failure> {
     match carrier {
         Carrier::Streams { .. } => streams.expect("a session has its decoder").read(context, task, outlet).await,
-        Carrier::Pages { job, rows } => query::read_pages(context, job, schema, (task.offset, *rows), outlet).await,
+        Carrier::Pages { job, rows } => {
+            query::read_pages(context, job, schema, (task.offset, *rows), at_once, outlet).await
+        }
         Carrier::Objects { bucket, kind } => extract::read_object(context, (bucket, *kind), schema, task, outlet).await,
     }
 }

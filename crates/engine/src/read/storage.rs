@@ -26,13 +26,18 @@ const WINDOW: u32 = 3 << 20;
 const MEMORY_PER_STREAM: usize = 5 << 20;
 const FEW_ROWS: u64 = 100_000;
 
-pub fn streams_at_once(context: &Context) -> usize {
+/// How many streams the memory budget has room for. Reads that run side by side must share them.
+pub fn streams_in_budget(context: &Context) -> usize {
     (context.budget.for_source() / MEMORY_PER_STREAM).clamp(1, 1000)
+}
+
+pub fn streams_at_once(context: &Context, plan: &Plan) -> usize {
+    plan.conduct.most_streams.unwrap_or(usize::MAX).clamp(1, streams_in_budget(context))
 }
 
 /// Asks for no more streams than will be read at once, because the server closes those that wait too long.
 pub fn request(context: &Context, plan: &Plan, table: TableRef, one_stream: bool) -> ReadRequest {
-    let streams = if one_stream { 1 } else { streams_at_once(context) as u32 };
+    let streams = if one_stream { 1 } else { streams_at_once(context, plan) as u32 };
     ReadRequest {
         max_streams: streams,
         preferred_min_streams: streams,
@@ -98,6 +103,22 @@ pub fn fall_back(context: &Context, plan: &mut Plan, error: &ApiError) -> bool {
 pub fn tasks(session: ReadSession) -> Tasks {
     let carrier = Carrier::Streams { arrow_schema: STANDARD.encode(&session.schema) };
     Tasks { unbilled_bytes: session.estimated_bytes, ..Tasks::new(carrier, session.streams, session.estimated_rows) }
+}
+
+/// The rest of a session that another program opened, if it still lives and has the plan's columns.
+pub async fn adopt(context: &Context, plan: &Plan, open: Vec<Task>) -> Result<Tasks> {
+    let mut arrow_schema = String::new();
+    if let Some(first) = open.first() {
+        let mut stream = context.client.read_rows(&first.name, 0, WINDOW);
+        stream.next().await?;
+        let sent = stream.schema().ok_or_else(|| Error::invalid("its first stream sent no schema"))?;
+        let decoder = ReadSessionDecoder::new(sent, &plan.schema)?;
+        if let Some(field) = plan.schema.fields.iter().find(|field| !decoder.is_sent(&field.name)) {
+            return Err(Error::invalid(format!("its session lacks the column `{}`", field.name)));
+        }
+        arrow_schema = STANDARD.encode(sent);
+    }
+    Ok(Tasks { carrier: Carrier::Streams { arrow_schema }, open, expected_rows: 0, unbilled_bytes: 0 })
 }
 
 /// Reads the streams of one session.

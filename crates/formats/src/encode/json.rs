@@ -8,7 +8,10 @@ use bqferry_model::{
     text::{self, Interval},
 };
 
-use super::column::{Column, Span, Strings, Values};
+use super::{
+    airbyte,
+    column::{Column, Span, Strings, Values},
+};
 
 /// Who reads the JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,17 +22,23 @@ pub enum JsonDialect {
     Load,
     /// The rows of an insertAll request.
     InsertAll,
+    /// The data of an Airbyte record.
+    Airbyte,
 }
 
 /// All that differs between the dialects.
 struct Rules {
     /// Whether NULL is `null` rather than an absent key.
     writes_nulls: bool,
+    /// Whether that holds in a JSON column too, where `null` is also a value.
+    conflates_nulls: bool,
     /// Whether decimals, and integers that a double cannot hold, are strings.
     quotes_exact_numbers: bool,
     /// Whether a JSON value is a string that holds its text.
     quotes_json: bool,
     iso_intervals: bool,
+    /// Whether times always have six decimals, an INTERVAL as few as it can, and a RANGE is a string.
+    airbyte_times: bool,
     /// The strings for NaN, infinity and minus infinity.
     non_finite: [&'static str; 3],
 }
@@ -39,6 +48,8 @@ impl JsonDialect {
         match self {
             Self::File => Rules {
                 writes_nulls: true,
+                conflates_nulls: false,
+                airbyte_times: false,
                 quotes_exact_numbers: false,
                 quotes_json: false,
                 iso_intervals: false,
@@ -50,7 +61,9 @@ impl JsonDialect {
                 quotes_json: false,
                 iso_intervals: true,
                 non_finite: ["nan", "+inf", "-inf"],
+                ..Self::File.rules()
             },
+            Self::Airbyte => Rules { conflates_nulls: true, airbyte_times: true, ..Self::File.rules() },
             // An absent key would take the column's default.
             Self::InsertAll => {
                 Rules { writes_nulls: true, quotes_json: true, iso_intervals: false, ..Self::Load.rules() }
@@ -85,7 +98,7 @@ struct Member {
 impl JsonEncoder {
     pub fn new(fields: &[Field], dialect: JsonDialect) -> Self {
         let rules = dialect.rules();
-        Self { fields: fields.to_vec(), members: members(fields, rules.writes_nulls), rules }
+        Self { fields: fields.to_vec(), members: members(fields, &rules), rules }
     }
 
     /// The batch's columns must be the encoder's fields, in their Arrow form.
@@ -120,7 +133,7 @@ impl JsonRows<'_> {
     }
 }
 
-fn members(fields: &[Field], writes_nulls: bool) -> Vec<Member> {
+fn members(fields: &[Field], rules: &Rules) -> Vec<Member> {
     let member = |field: &Field| {
         let mut text = b",\"".to_vec();
         escape(field.name.as_bytes(), &mut text);
@@ -129,11 +142,11 @@ fn members(fields: &[Field], writes_nulls: bool) -> Vec<Member> {
         text.extend_from_slice(b"null");
         // In a JSON column `null` is a value, so only an absent key can say NULL.
         let is_json = field.ty == Type::Json;
-        let null_length = if writes_nulls && !is_json { text.len() } else { 0 };
+        let null_length = if rules.writes_nulls && (!is_json || rules.conflates_nulls) { text.len() } else { 0 };
         text.resize(text.len().max(Span::WINDOW), 0);
         let children = match &field.ty {
-            Type::Range(of) => members(&arrow_form::range_bounds(*of), true),
-            other => members(other.fields(), writes_nulls),
+            Type::Range(of) => members(&arrow_form::range_bounds(*of), &JsonDialect::File.rules()),
+            other => members(other.fields(), rules),
         };
         Member { text, key_length, null_length, children }
     };
@@ -197,6 +210,15 @@ impl Rules {
                 quoted(values[row], |value, out| text::print_bignumeric(value, *scale, out), out);
             }
             Values::BigNumeric(values, scale) => text::print_bignumeric(values[row], *scale, out),
+            Values::Interval(strings) if self.airbyte_times => {
+                quoted(strings.get(row).bytes(), airbyte::print_interval, out)
+            }
+            Values::Time(values) if self.airbyte_times => quoted(values[row], airbyte::print_time, out),
+            Values::DateTime(values) if self.airbyte_times => quoted(values[row], airbyte::print_datetime, out),
+            Values::Timestamp(values) if self.airbyte_times => quoted(values[row], airbyte::print_timestamp, out),
+            Values::Range(bounds) if self.airbyte_times => {
+                quoted(row, |row, out| airbyte::print_range(bounds, row, out), out)
+            }
             Values::Interval(strings) if self.iso_intervals => quoted(strings.get(row).bytes(), print_iso, out),
             Values::Text(strings) | Values::Interval(strings) => write_string(strings, row, out),
             Values::Json(strings) if self.quotes_json => quoted(strings.get(row).bytes(), escape, out),

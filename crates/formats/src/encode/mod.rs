@@ -2,6 +2,7 @@
 //!
 //! Every encoder takes batches in the model's Arrow form, and reads them through one typed view of a column.
 
+mod airbyte;
 mod avro;
 mod cell;
 mod column;

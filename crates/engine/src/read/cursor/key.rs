@@ -6,7 +6,7 @@ use arrow::{
     array::{Array, ArrayRef, AsArray, RecordBatch, StringArray},
     datatypes::*,
 };
-use bqferry_formats::decode::Conformer;
+use bqferry_formats::{decode::Conformer, encode::cell_text};
 use bqferry_model::{
     Chunk, Error, Field, Mode, Positions, Result, Schema, Type, Unit,
     text::{self, Interval, MICROS_PER_DAY},
@@ -31,6 +31,7 @@ impl Key<'_> {
     }
 }
 
+/// Refuses a column that cannot be a cursor.
 pub fn check_orderable(field: &Field) -> Result<()> {
     let collated = field.settings.get("collation").and_then(|name| name.as_str()).is_some_and(|name| !name.is_empty());
     let cause = match field.ty {
@@ -84,11 +85,21 @@ fn interval_key(interval: Interval) -> Key<'static> {
 
 /// The key of a value that a state holds as text.
 pub fn parse(field: &Field, value: &str) -> Result<Key<'static>> {
+    typed(field, value).map(|(key, _)| key)
+}
+
+/// Such a value as we would have printed it.
+pub fn canonical(field: &Field, value: &str) -> Result<String> {
+    typed(field, value).map(|(_, array)| cell_text(field, &array, 0).expect("a value with a key is not NULL"))
+}
+
+fn typed(field: &Field, value: &str) -> Result<(Key<'static>, ArrayRef)> {
     let text = RecordBatch::try_from_iter([(&field.name, Arc::new(StringArray::from(vec![value])) as ArrayRef)])?;
     let conformer = Conformer::new(&text.schema(), &Schema::new(vec![field.clone()]))?;
     let typed = conformer.apply(Chunk::new(text, Positions::counting("the state".into(), Unit::Row, 1)))?;
     let key = keys(&field.ty, typed.batch.column(0)).pop().flatten().map(Key::into_owned);
-    key.ok_or_else(|| Error::invalid(format!("the saved cursor {value:?} is no {}", field.ty)))
+    let key = key.ok_or_else(|| Error::invalid(format!("the saved cursor {value:?} is no {}", field.ty)))?;
+    Ok((key, typed.batch.column(0).clone()))
 }
 
 /// `--lookback` in the units of the column's keys.

@@ -5,6 +5,7 @@
 //! the edge's rows by their hashes, or past a limit by a count and a checksum. If those no longer match, the edge
 //! is read at the old snapshot and the new one, and compared.
 
+mod foreign;
 mod key;
 mod sieve;
 mod tally;
@@ -14,15 +15,17 @@ use std::sync::{Arc, Mutex};
 use bqferry_model::{Chunk, Error, ErrorKind, Field, Mode, Result, Schema, Type, text};
 use serde::{Deserialize, Serialize};
 
-pub use self::sieve::Seen;
+pub use self::{foreign::Bound, key::check_orderable, sieve::Seen};
 use self::{
-    sieve::Sieve,
+    sieve::{MOST_HASHES, Sieve},
     tally::{Expected, Tally},
 };
 use super::{Plan, reader::Reader};
 use crate::{Context, Step, digest, pool, sql};
 
 const MEMORY_PER_HASH: u64 = 48;
+/// About 100 KB of state. Past it, a source without time travel repeats an edge that has changed, if it may.
+const MOST_HASHES_BEFORE_REPEATING: u64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CursorMark {
@@ -72,7 +75,13 @@ impl CursorRead {
             plan.schema.fields.push(field.clone());
         }
         plan.needs_snapshot = time_travel;
-        let sieve = Sieve::new(&plan.schema, &field, lookback, mark, seen, time_travel)
+        // Without time travel there is no old snapshot to compare with.
+        let most_hashes = match (time_travel, plan.conduct.may_repeat) {
+            (true, _) => MOST_HASHES,
+            (false, true) => MOST_HASHES_BEFORE_REPEATING,
+            (false, false) => u64::MAX,
+        };
+        let sieve = Sieve::new(&plan.schema, &field, lookback, mark, seen, most_hashes)
             .map_err(|error| error.at(plan.name()))?;
         let high = mark.and_then(|mark| mark.high.as_ref());
         let plan = plan.narrowed(sieve.start_text().map(|floor| condition(&field, ">=", Some(&floor))));
@@ -136,7 +145,13 @@ impl CursorRead {
                 if slice == slices {
                     return Ok(Step::End);
                 }
-                let old_rows = self.read_old_edge(|hash| hash % slices == slice).await?;
+                let old_rows = match self.read_old_edge(|hash| hash % slices == slice).await {
+                    Err(error) if error.kind == ErrorKind::Invalid && self.edge_plan.conduct.may_repeat => {
+                        self.context.notice(format_args!("some rows come again, because {}", error.message));
+                        Expected::default()
+                    }
+                    old_rows => old_rows?,
+                };
                 let new_rows = Some(self.open_edge(new_snapshot).await?);
                 self.comparison = Some(Comparison { slices, slice, old_rows, new_rows });
                 continue;

@@ -15,7 +15,7 @@ use super::{
 use crate::digest;
 
 /// Keeps a mark within the 16 KB of a table's description.
-const MOST_HASHES: u64 = 1000;
+pub const MOST_HASHES: u64 = 1000;
 /// The floor is known only when the read ends, so rows are tallied in this many steps of the lookback, and the floor
 /// is rounded down to one.
 const STEPS: i128 = 64;
@@ -60,14 +60,13 @@ impl Sieve {
         lookback: Option<&str>,
         mark: Option<&CursorMark>,
         resumed: Option<Seen>,
-        time_travel: bool,
+        most_hashes: u64,
     ) -> Result<Self> {
         let mut sieve = Self {
             fields: schema.fields.clone(),
             cursor: schema.index_of(&cursor.name)?,
             lookback: lookback.map(|span| key::distance(cursor, span)).transpose()?.filter(|&distance| distance > 0),
-            // Without time travel there is no old snapshot to compare with.
-            most_hashes: if time_travel { MOST_HASHES } else { u64::MAX },
+            most_hashes,
             old: None,
             seen: Seen::default(),
             high: None,
