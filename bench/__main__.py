@@ -31,7 +31,7 @@ def parse_options() -> argparse.Namespace:
         help="default: all for a path that has a peer, else lineitem",
     )
     parser.add_argument("--scale", type=float, default=1, help="1 is a million lineitem rows")
-    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each program")
+    parser.add_argument("--repeats", type=int, default=1, help="timed runs of each; 3 to quote")
     parser.add_argument("--no-peers", action="store_true", help="time bqferry alone")
     parser.add_argument("--no-check", action="store_true", help="do not check the rows")
     options = parser.parse_args()
@@ -73,6 +73,7 @@ def run_path(lab: Lab, route: Route, shape: str, options: argparse.Namespace) ->
 
 def main() -> None:
     options = parse_options()
+    print(report.machine(), end="\n\n", flush=True)
     binary = testbed.bqferry(release=True)
     results: list[Result] = []
     findings: list[Finding] = []

@@ -98,7 +98,7 @@ def memory(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
 
 def ten_rows(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
     for route in ROUTES["to-parquet"], ROUTES["from-csv"]:
-        wall = _sample(lab, route.program, Data(data.shape, 10), 3 * repeats).wall
+        wall = _sample(lab, route.program, Data(data.shape, 10), 5 * repeats).wall
         yield Finding(f"Ten rows, {route.title}", f"{wall * 1000:.0f} ms", "30 ms", wall < 0.03)
 
 

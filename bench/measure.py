@@ -30,7 +30,7 @@ def median(samples: list[Sample]) -> Sample:
 
 
 def timed(lab: Lab, program: Program, data: Data) -> tuple[Sample, int | None]:
-    """One run, with its writes discarded if it allows that, and the size of the file that it made."""
+    """One run, with writes discarded where it allows that, and the size of its output file."""
     with lab.job(data) as job:
         command = program(job)
         with lab.settings(discard=not command.counts_rows):

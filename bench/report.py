@@ -1,8 +1,11 @@
 """The results as Markdown tables."""
 
+import os
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.measure import Figures
 from bench.paths import Route
@@ -35,6 +38,12 @@ def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str
     lines.insert(1, ["-" * width for width in widths])
     body = (f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
     return "\n".join([title, "", *body, "", ""])
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores = f"{os.cpu_count()} cores of {model[1] if model else os.uname().machine}"
+    return f"{cores}, with a load average of {os.getloadavg()[0]:.1f} at the start."
 
 
 def mebibytes(size: float) -> str:

@@ -18,14 +18,17 @@ from google.cloud import bigquery
 from google.cloud.bigquery import LoadJobConfig
 from pyarrow import csv, json
 
+from bench.reference.types import csv_nulls
+
 # Types are inferred from the first block, and the default of 1 MiB holds too few nested rows.
 BLOCK_BYTES = 16 << 20
 
 
 def read(path: Path) -> Iterator[pa.RecordBatch]:
     if path.suffix == ".csv":
-        nulls = csv.ConvertOptions(null_values=["", "NA"], strings_can_be_null=True)
-        yield from csv.open_csv(path, csv.ReadOptions(block_size=BLOCK_BYTES), None, nulls)
+        yield from csv.open_csv(
+            path, csv.ReadOptions(block_size=BLOCK_BYTES), None, csv_nulls(path)
+        )
     else:
         yield from json.open_json(path, json.ReadOptions(block_size=BLOCK_BYTES))
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 from pyarrow import json as arrow_json
 
-from bench.reference.types import retyped
+from bench.reference.types import csv_nulls, retyped
 from testbed import data
 
 CSV_SOURCES = {"lineitem": data.lineitem, "flights": data.flights, "wide": data.wide}
@@ -25,10 +25,8 @@ GITHUB_EVENTS = ("issue", "pull_request")
 
 def from_csv(source: Path, folder: Path) -> pa.Table:
     (folder / "rows.csv").hardlink_to(source)
-    types = dict.fromkeys(MONEY, pa.decimal128(38, 9))
-    options = csv.ConvertOptions(
-        column_types=types, null_values=["", "NA"], strings_can_be_null=True
-    )
+    options = csv_nulls(source)
+    options.column_types = dict.fromkeys(MONEY, pa.decimal128(38, 9))
     table = csv.read_csv(source, convert_options=options)
     # polars would quote decimals. Each of these prints the same as a double.
     frame = pl.DataFrame(table).with_columns(pl.selectors.decimal().cast(str).cast(float))
