@@ -29,7 +29,7 @@ fn write(kind: FileKind, schema: &Schema, batch: &RecordBatch) -> Result<Vec<u8>
 fn read(kind: FileKind, bytes: Vec<u8>, known: Option<&Schema>) -> Result<(Schema, RecordBatch)> {
     let open = Box::new(move || Ok(Opened::Stream(Box::new(Cursor::new(bytes.clone())))));
     let input = Input { name: format!("sample.{kind}").into(), kind, open, repeatable: true };
-    // By default, rows of NULLs that end a CSV file can pass for a spreadsheet's padding.
+    // By default the reader asks whether rows of NULLs that end a CSV file are a spreadsheet's padding.
     let options = TextOptions { empty_rows: Some(RowAction::Keep), ..TextOptions::default() };
     let mut files = Files::open(vec![input], options, known, &[])?;
     let mut batches = Vec::new();

@@ -33,7 +33,7 @@ pub struct TextOptions {
     /// What to do with a last CSV row that looks like totals [default: stop and ask]
     #[arg(long, value_name = "ACTION")]
     pub totals_row: Option<RowAction>,
-    /// What to do with CSV rows that hold only delimiters [default: keep, unless they pad the end of the file]
+    /// What to do with CSV rows that hold only delimiters [default: keep, but ask about several that end the file]
     #[arg(long, value_name = "ACTION")]
     pub empty_rows: Option<RowAction>,
     /// The encoding of text files without a byte-order mark, such as windows-1252 [default: utf-8]

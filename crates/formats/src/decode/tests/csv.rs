@@ -87,7 +87,6 @@ fn files_as_people_save_them_give_the_clean_result() {
         format!("Sales report,,\n,,\n{clean}"),
         format!("Sales report\n{}", clean.replace(',', ";")),
         format!("# Exported: 1 May, 2024\n# Source: shop\n{clean}"),
-        format!("{clean},,\n,,\n"),
         "\"name\",\"day\",\"amount\"\n\"Ann\",\"2024-01-31\",\"1234.5\"\n\"Bo\",\"2024-02-01\",\"-7\"\n".into(),
         " name ,day ,amount \nAnn,31/01/2024,\"1,234.5\"\nBo,01/02/2024,\u{2212}7\n".into(),
         "name,day,amount\nAnn,1/31/2024,1.2345e3\nBo,2/1/2024,(7.0)\n".into(),
@@ -129,7 +128,8 @@ fn an_ambiguous_file_names_the_option_that_settles_it() {
 }
 
 #[test]
-fn a_row_of_nulls_is_kept_unless_it_pads_the_file() {
+fn a_row_of_nulls_is_never_dropped_on_a_guess() {
+    assert!(doubt("a,b\n1,x\n,\n,\n").contains("--empty-rows"));
     assert_eq!(csv("a,b\n1,x\n,\n2,y\n,\n").rows(), ["1|x", "-|-", "2|y", "-|-"]);
     assert_eq!(read("t.csv", "a,b\n1,x\n,\n,\n", "--empty-rows keep", None).unwrap().rows().len(), 3);
     assert_eq!(read("t.csv", "a,b\n,\n1,x\n", "--empty-rows drop", None).unwrap().rows(), ["1|x"]);

@@ -51,8 +51,8 @@ impl Layout {
         let empty_rows = lines.filter(|line| line.contains(&self.dialect.delimiter)).count();
         let mut keep = text.len();
         if options.empty_rows.is_none() && empty_rows > 1 && self.is_dense && values > 0 {
-            notes.push(format!("skipped {empty_rows} empty rows at the end; --empty-rows keep loads them as NULL"));
-            keep = end;
+            return Err(Error::invalid(format!("the last {empty_rows} rows hold only delimiters, and may be padding"))
+                .remedy("pass --empty-rows drop to leave them out, or --empty-rows keep to load them as NULL"));
         }
         let line = piece.line + count_line_ends(&text[..start]) as u64;
         match (self.totals(&text[start..end]), options.totals_row) {
