@@ -16,6 +16,10 @@ def clients() -> Venv:
     return venv("interop", REQUIREMENTS / "clients.txt")
 
 
+def airbyte() -> Venv:
+    return venv("airbyte", REQUIREMENTS / "airbyte.txt")
+
+
 def local_bigquery() -> Venv:
     return venv("local-bigquery", REQUIREMENTS / "local-bigquery.txt", python=_python_313())
 
