@@ -1,6 +1,7 @@
 """Google's analyzer and discovery documents accept all that bqferry has sent to the sandbox."""
 
 import json
+import random
 
 import pytest
 
@@ -75,6 +76,13 @@ def merge_every_type(bed: Bed):
     bed.run("verify @types types.jsonl")
 
 
+def upload_in_pieces(bed: Bed):
+    noise = random.Random(1).randbytes
+    bed.write("large.jsonl", [{"id": n, "text": noise(5000).hex()} for n in range(1000)])
+    for destination in ["@large", f"gs://{bed.bucket.name}/large.jsonl"]:
+        bed.run(f"copy large.jsonl {destination} --memory 32MiB")
+
+
 @pytest.fixture(scope="module")
 def own_commands(sandbox, tmp_path_factory):
     """So that the main statements are checked even when nothing else has run."""
@@ -83,6 +91,7 @@ def own_commands(sandbox, tmp_path_factory):
     read_odd_names_and_values(bed)
     read_changes_and_partitions(bed)
     merge_every_type(bed)
+    upload_in_pieces(bed)
     bed.run("check @types")
     bed.run(f"ls bq://{PROJECT}")
 
@@ -100,8 +109,10 @@ def test_the_main_statements_and_requests_were_sent(traffic):
     assert {statement["kind"] for statement in traffic.statements} == {"sql", "row_restriction"}
     operations = {"tables.insert", "tabledata.insertAll", "jobs.insert", "jobs.getQueryResults"}
     operations |= {"buckets.insert", "objects.list", "objects.download", "objects.delete"}
-    operations |= {"rowAccessPolicies.list", "tables.testIamPermissions", "upload.start"}
+    operations |= {"rowAccessPolicies.list", "tables.testIamPermissions"}
     assert operations - {request["operation"] for request in traffic.requests} == set()
+    resumable = [r["path"] for r in traffic.requests if r["operation"] == "upload.start"]
+    assert {path.split("/")[2] for path in resumable} == {"bigquery", "storage"}
 
 
 def test_the_analyzer_accepts_every_statement(traffic):
