@@ -26,6 +26,7 @@ async fn check(config: &Path) -> Result<()> {
     let config = Config::load(config)?;
     let context = config.connect()?;
     find_a_table(&context, &config).await?;
+    config.check_filters(&context, &[]).await?;
     let project = context.job_project(&config.project);
     let job = context.client.run_job(project, None, &QueryJob::new("SELECT 1 AS probe").into()).await?;
     if config.storage_read == Some(false) {

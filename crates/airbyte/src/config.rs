@@ -20,15 +20,15 @@ pub struct Config {
     /// Unset, Storage Read is used where it is permitted.
     pub storage_read: Option<bool>,
     pub change_history: bool,
-    pub filters: Vec<RowFilter>,
+    filters: Vec<RowFilter>,
     job_project: Option<String>,
     credentials: Credentials,
     lookback: Option<String>,
 }
 
 #[derive(Deserialize)]
-pub struct RowFilter {
-    pub table: String,
+struct RowFilter {
+    table: String,
     condition: String,
 }
 
@@ -98,6 +98,27 @@ impl Config {
         })
     }
 
+    /// Refuses a filter on a table that does not exist: a misspelled name would let every row through.
+    pub async fn check_filters(&self, context: &Context, known: &[TableRef]) -> Result<()> {
+        'filters: for filter in &self.filters {
+            if known.iter().any(|table| filter.applies_to(table)) {
+                continue;
+            }
+            for dataset in self.datasets(context).await? {
+                let table = dataset.table(filter.name().1);
+                if filter.applies_to(&table) && context.client.find_table(&table).await?.is_some() {
+                    continue 'filters;
+                }
+            }
+            return Err(Error::invalid(format!(
+                "row_filters names `{}`, which is no table of this source",
+                filter.table
+            ))
+            .remedy("write table or dataset.table, in the same letter case, or remove the filter"));
+        }
+        Ok(())
+    }
+
     /// All the conditions on a table's rows, as one.
     pub fn filter(&self, table: &TableRef) -> Option<String> {
         sql::all(self.filters.iter().filter(|filter| filter.applies_to(table)).map(|filter| filter.condition.clone()))
@@ -119,11 +140,15 @@ impl Config {
 }
 
 impl RowFilter {
-    pub fn applies_to(&self, table: &TableRef) -> bool {
-        match self.table.trim().split_once('.') {
-            Some((dataset, name)) => dataset == table.dataset && name == table.table,
-            None => self.table.trim() == table.table,
-        }
+    /// The dataset, if it is given, and the table.
+    fn name(&self) -> (Option<&str>, &str) {
+        let given = self.table.trim();
+        given.split_once('.').map_or((None, given), |(dataset, table)| (Some(dataset), table))
+    }
+
+    fn applies_to(&self, table: &TableRef) -> bool {
+        let (dataset, name) = self.name();
+        dataset.is_none_or(|dataset| dataset == table.dataset) && name == table.table
     }
 }
 

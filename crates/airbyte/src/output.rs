@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     io::{self, Write},
+    ops::Range,
     path::Path,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
@@ -28,7 +29,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(900);
 /// At the end, how long a socket that nobody has connected to stays open.
 const LAST_CALL: Duration = Duration::from_secs(10);
 const PROBE_AFTER: Duration = Duration::from_secs(5);
-const LARGEST_SPARE: usize = 2 << 20;
+const SPARE_SIZES: Range<usize> = 256 << 10..2 << 20;
 
 /// Each lane is stdout or one socket, and takes the next order whenever it is free.
 pub struct Output {
@@ -167,7 +168,7 @@ impl Spares {
 
     fn give(&self, mut buffer: Vec<u8>) {
         let mut spares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if spares.len() <= pool::depth() && buffer.capacity() <= LARGEST_SPARE {
+        if spares.len() <= pool::depth() && SPARE_SIZES.contains(&buffer.capacity()) {
             buffer.clear();
             spares.push(buffer);
         }

@@ -13,7 +13,6 @@ use serde_json::{Map, Value, json, value::RawValue};
 use crate::{message::Descriptor, read_json};
 
 const VERSION: u64 = 1;
-pub const RESET: &str = "refresh the stream";
 
 /// Where a stream goes on from.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -80,7 +79,7 @@ impl Saved {
             version: u64,
         }
         let Some(text) = state["bqferry"].as_str() else { return Ok(None) };
-        let damaged = |cause| Error::invalid(format!("its state is damaged: {cause}")).remedy(RESET);
+        let damaged = |cause| Error::invalid(format!("its state is damaged: {cause}")).remedy("refresh the stream");
         if serde_json::from_str::<Versioned>(text).map_err(damaged)?.version > VERSION {
             return Err(Error::invalid("its state is from a newer release").remedy("upgrade the connector"));
         }

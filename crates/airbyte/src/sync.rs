@@ -33,7 +33,7 @@ pub struct Sync {
 
 /// A stream that fails does not stop the others, and the first failure is the result.
 pub async fn run(config: &Path, catalog: &Path, state: Option<&Path>) -> Result<()> {
-    let sync = Sync::open(config, catalog, state).inspect_err(|error| message::report(error, None))?;
+    let sync = Sync::open(config, catalog, state).await.inspect_err(|error| message::report(error, None))?;
     let mut outcomes = iter(&sync.streams).map(|stream| sync.read(stream)).buffer_unordered(sync.most_connections);
     let mut outcome = Ok(());
     while let Some(next) = outcomes.next().await {
@@ -49,13 +49,11 @@ pub async fn run(config: &Path, catalog: &Path, state: Option<&Path>) -> Result<
 }
 
 impl Sync {
-    fn open(config: &Path, catalog: &Path, state: Option<&Path>) -> Result<Self> {
+    async fn open(config: &Path, catalog: &Path, state: Option<&Path>) -> Result<Self> {
         let (config, streams, states) = (Config::load(config)?, catalog::load(catalog)?, state::load(state)?);
         let tables: Vec<_> = streams.iter().filter_map(|stream| stream.table(&config).ok()).collect();
-        for filter in config.filters.iter().filter(|filter| !tables.iter().any(|table| filter.applies_to(table))) {
-            message::warn(&format!("row_filters names {}, which is no stream of this sync", filter.table));
-        }
         let context = config.connect()?;
+        config.check_filters(&context, &tables).await?;
         let most_connections = streams_in_budget(&context).min(config.most_streams.unwrap_or(usize::MAX));
         let (output, connections) = (Output::from_env()?, Semaphore::new(most_connections));
         Ok(Self { config, context, output, states, connections, most_connections, streams })

@@ -120,10 +120,19 @@ fn every_kind_of_table_in_every_dataset_is_offered_and_read() {
         "/bigquery/v2/projects/p/datasets/d/tables",
         json!({"tableReference": {"projectId": "p", "datasetId": "d", "tableId": "bare"}}),
     );
+    connection.bed.post("/storage/v1/b?project=p", json!({"name": "lake"}));
+    connection.bed.run("copy bq://p/d/t gs://lake/t.parquet").succeeds();
+    let files = json!({"sourceFormat": "PARQUET", "sourceUris": ["gs://lake/t.parquet"]});
+    let name = json!({"projectId": "p", "datasetId": "e", "tableId": "outside"});
+    let external = json!({"tableReference": name, "externalDataConfiguration": files});
+    connection.bed.post("/bigquery/v2/projects/p/datasets/e/tables", external);
     connection.config["dataset_id"] = Value::Null;
     let connection = connection.select(None);
     let offered: Vec<_> = connection.streams.iter().map(|stream| &stream["stream"]).collect();
-    assert_eq!(offered.iter().map(|stream| &stream["name"]).collect::<Vec<_>>(), ["m", "s", "t", "v", "flags"]);
+    assert_eq!(
+        offered.iter().map(|stream| &stream["name"]).collect::<Vec<_>>(),
+        ["m", "s", "t", "v", "flags", "outside"]
+    );
     assert_eq!(offered[2]["source_defined_primary_key"], json!([["id"], ["_ab_x"]]));
     assert_eq!((&offered[2]["is_resumable"], &offered[3]["is_resumable"]), (&json!(true), &json!(false)));
     assert_eq!(offered[3]["supported_sync_modes"], json!(["full_refresh", "incremental"]));
@@ -133,13 +142,13 @@ fn every_kind_of_table_in_every_dataset_is_offered_and_read() {
     );
 
     let messages = connection.read(&json!({})).succeeds();
-    assert_eq!(messages.rows(), [&json!({"id": 1, "_ab_x": "x"}); 4]);
+    assert_eq!(messages.rows(), [&json!({"id": 1, "_ab_x": "x"}); 5]);
     assert_eq!(messages.statuses("t"), ["STARTED", "RUNNING", "COMPLETE"]);
     assert_eq!(messages.statuses("flags"), ["STARTED", "COMPLETE"]);
     assert!(
         messages.traces("estimate").iter().any(|estimate| estimate["name"] == "t" && estimate["row_estimate"] == 1)
     );
-    assert_eq!(messages.of("STATE").len(), 5);
+    assert_eq!(messages.of("STATE").len(), 6);
 }
 
 #[test]
@@ -215,6 +224,10 @@ fn columns_and_rows_are_chosen_in_bigquery_and_a_required_filter_is_named() {
     let refused = connection.read(&json!([])).fails(2, "config_error", &["`day`", "row_filters"]);
     assert!(!refused.text.contains("--"), "{}", refused.text);
 
+    connection.config["row_filters"] = json!([{"table": "d.T", "condition": "TRUE"}]);
+    connection.run("check").fails(0, "config_error", &["`d.T`", "no table"]);
+    connection.read(&json!([])).fails(2, "config_error", &["`d.T`", "no table"]);
+
     let mut state = json!([]);
     connection.config["row_filters"] = json!([{"table": "d.t", "condition": "day >= '2025-05-02' -- recent"}]);
     assert_eq!(connection.read(&state).succeeds().rows(), [&json!({"id": 2})]);
@@ -223,6 +236,7 @@ fn columns_and_rows_are_chosen_in_bigquery_and_a_required_filter_is_named() {
     assert_eq!(connection.sync(&mut state), [3]);
     connection.config["row_filters"] = json!([{"table": "t", "condition": "day >= '2025-05-01'"}]);
     assert_eq!(connection.sync(&mut state), [1, 2, 3]);
+    assert_eq!(verdict(&connection.run("check").succeeds()), "SUCCEEDED");
 }
 
 #[test]

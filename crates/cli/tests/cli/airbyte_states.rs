@@ -73,12 +73,14 @@ fn ties_late_rows_and_null_cursors_come_once() {
         "TABLE p.d.t (id INT64, seen TIMESTAMP)",
         "TABLE p.d.base (id INT64, seen TIMESTAMP); CREATE VIEW p.d.t AS SELECT * FROM p.d.base",
     ] {
-        let (connection, mut state) = (Connection::new(&format!("CREATE {source}")).select(Some("seen")), json!([]));
+        let (mut connection, mut state) =
+            (Connection::new(&format!("CREATE {source}")).select(Some("seen")), json!([]));
+        connection.streams.retain(|stream| stream["stream"]["name"] == "t");
         let insert = |rows| connection.bed.sql(&format!("INSERT {} VALUES {rows}", source.split(' ').nth(1).unwrap()));
         connection.read(&state).succeeds().warns(&["no deletes", "change_history"]);
         insert("(1, '2025-04-02 06:00:00.000100'), (2, '2025-04-02 06:00:01'), (3, NULL)");
         assert_eq!(connection.sync(&mut state), [1, 2, 3]);
-        let shown = &state.as_array().unwrap().last().unwrap()["stream"]["stream_state"]["cursors"];
+        let shown = &state[0]["stream"]["stream_state"]["cursors"];
         assert_eq!(*shown, json!({"seen": "2025-04-02T06:00:01.000000Z"}));
         insert("(4, '2025-04-02 06:00:01'), (5, '2025-04-02 05:59:00'), (6, NULL)");
         assert_eq!(connection.sync(&mut state), [4, 5, 6]);
