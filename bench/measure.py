@@ -44,10 +44,11 @@ def check(lab: Lab, route: Route, programs: list[Program], data: Data) -> None:
         places = []
         for program in programs:
             job = jobs.enter_context(lab.job(data))
-            lab.run(program(job))
+            command = program(job)
+            lab.run(command)
             if route.output:
-                is_table = route.output == TABLE
-                places.append(f"bq://{job.target}" if is_table else job.output(route.output))
+                file = command.stdout or job.output(route.output)
+                places.append(f"bq://{job.target}" if route.output == TABLE else file)
         if places:
             lab.run(python("google", "reference.check", lab.file(data, "parquet"), *places))
 

@@ -7,6 +7,7 @@ A new peer is a module and a requirements file in `peers/`. A new kind of output
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from bench import airbyte
 from bench.lab import BUCKET, Command, Job, python
 from bench.shapes import KEYS
 
@@ -99,6 +100,9 @@ ROUTES = {
     "to-parquet": export("Table to Parquet", "parquet", peer=google("pyarrow", "parquet", goal=2)),
     "to-jsonl": export("Table to JSONL", "jsonl", peer=google("polars", "jsonl", goal=3)),
     "to-csv": export("Table to CSV", "csv", peer=google("polars", "csv", goal=3)),
+    "airbyte": Route(
+        "Table to Airbyte records", airbyte.read, "jsonl", google("polars", "jsonl", goal=3)
+    ),
     "from-jsonl": load("JSONL to table", "jsonl", peer=dlt("jsonl", goal=3)),
     "from-csv": load("CSV to table", "csv", peer=dlt("csv", goal=2)),
     "to-avro": export("Table to Avro", "avro"),

@@ -21,6 +21,13 @@ def read_jsonl(source: Path | io.BytesIO, schema: pa.Schema) -> pa.Table:
     return json.read_json(source, json.ReadOptions(block_size=16 << 20), parse)
 
 
+def read_airbyte(path: Path, schema: pa.Schema) -> pa.Table:
+    with path.open("rb") as file:
+        records = (line for line in file if line.startswith(b'{"type":"RECORD"'))
+        rows = b"\n".join(line.partition(b',"data":')[2].removesuffix(b"}}\n") for line in records)
+    return read_jsonl(io.BytesIO(rows), schema)
+
+
 def read_csv(path: Path, schema: pa.Schema) -> pa.Table:
     nested = [field for field in schema if pa.types.is_nested(field.type)]
     types = {field.name: pa.string() if field in nested else field.type for field in schema}
@@ -43,6 +50,7 @@ READERS: dict[str, Callable[[Path, pa.Schema], pa.Table]] = {
     ".arrow": lambda path, _: pa.ipc.open_file(path).read_all(),
     ".avro": read_avro,
     ".jsonl": read_jsonl,
+    ".airbyte": read_airbyte,
     ".csv": read_csv,
 }
 

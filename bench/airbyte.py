@@ -1,0 +1,19 @@
+"""The Airbyte source, as the platform runs it for a full refresh."""
+
+import json
+from dataclasses import replace
+
+from bench.lab import Command, Job
+
+
+def read(job: Job) -> Command:
+    project, dataset, table = job.source.split(".")
+    config, catalog = job.folder / "config.json", job.folder / "catalog.json"
+    config.write_text(json.dumps({"project_id": project, "dataset_id": dataset}))
+    discover = job.lab.bqferry("airbyte", "discover", "--config", config)
+    job.lab.run(replace(discover, stdout=catalog))
+    offered = json.loads(catalog.read_text())["catalog"]["streams"]
+    chosen = [{"stream": s, "sync_mode": "full_refresh"} for s in offered if s["name"] == table]
+    catalog.write_text(json.dumps({"streams": chosen}))
+    command = job.lab.bqferry("airbyte", "read", "--config", config, "--catalog", catalog)
+    return replace(command, stdout=job.output("airbyte"))
