@@ -27,6 +27,12 @@ pub fn joined<T>(outcome: Result<T, tokio::task::JoinError>) -> T {
     outcome.unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }
 
+/// Keeps the pool to at most this many threads. It has an effect only before the first work.
+pub fn limit(threads: usize) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    rayon::ThreadPoolBuilder::new().num_threads(threads.clamp(1, cores)).build_global().ok();
+}
+
 /// How many pieces of work to keep in flight so that no core waits.
 pub fn depth() -> usize {
     rayon::current_num_threads() + 2

@@ -129,7 +129,7 @@ impl Inputs {
         (values, columns)
     }
 
-    pub(super) fn into_inputs(self, runtime: &Handle) -> Vec<Input> {
+    pub fn into_inputs(self, runtime: &Handle) -> Vec<Input> {
         let input = |file: Found| {
             let (name, kind, repeatable, runtime) =
                 (file.name.clone(), file.kind, file.is_repeatable(), runtime.clone());

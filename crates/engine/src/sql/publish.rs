@@ -20,6 +20,8 @@ pub struct Staged<'a> {
     pub may_repeat: bool,
     /// The staging table's own columns.
     pub held: &'a [Field],
+    /// The column that decides, before source order does, which row of a key is the last.
+    pub newest_by: Option<&'a str>,
 }
 
 pub struct Key<'a> {
@@ -128,9 +130,10 @@ impl Staged<'_> {
             _ => self.value(key.field),
         });
         let group = groups.reduce(|left, right| format!("{left}, {right}"));
-        let once = group
-            .or_else(|| self.may_repeat.then(|| format!("R.{ORDINAL}")))
-            .map(|group| format!("\nQUALIFY ROW_NUMBER() OVER (PARTITION BY {group} ORDER BY R.{ORDINAL} DESC) = 1"));
+        let newest = self.newest_by.map(|column| format!("R.{} DESC, ", name(column))).unwrap_or_default();
+        let once = group.or_else(|| self.may_repeat.then(|| format!("R.{ORDINAL}"))).map(|group| {
+            format!("\nQUALIFY ROW_NUMBER() OVER (PARTITION BY {group} ORDER BY {newest}R.{ORDINAL} DESC) = 1")
+        });
         format!(
             "SELECT {} FROM {staging} AS R{}\nUNION ALL\n\
              SELECT {} FROM (SELECT COUNT(DISTINCT {ORDINAL}) AS found FROM {staging})\n\
@@ -186,7 +189,8 @@ mod tests {
     fn an_upsert_keeps_the_last_row_of_a_key_and_checks_the_count() {
         let columns = [Field::new("id", Type::Int64), Field::new("it's", Type::STRING)];
         let [target, staging] = ["bq://p/d/t", "bq://p/d/s"].map(|address| address.parse().unwrap());
-        let staged = Staged { table: &staging, columns: &columns, rows: 3, may_repeat: true, held: &columns };
+        let staged =
+            Staged { table: &staging, columns: &columns, rows: 3, may_repeat: true, held: &columns, newest_by: None };
         let expected = "\
 MERGE INTO `p`.`d`.`t` AS T
 USING (

@@ -90,7 +90,8 @@ impl Lasting {
 
     /// This writer's share of the memory for buffers. One holder of a session is its owner, and the rest are writers.
     fn room(&self) -> usize {
-        self.target.context.budget.for_destination() / (Arc::strong_count(&self.session.writers) - 1).max(1)
+        let writers = (Arc::strong_count(&self.session.writers) - 1).max(self.session.expected_writers);
+        self.target.context.budget.for_destination() / writers.max(1)
     }
 }
 
@@ -150,7 +151,7 @@ impl Cycle {
         let (target, route) = (&mut lasting.target, self.route);
         let screen = Screen::new(target, &lasting.schema, route)?;
         self.columns = evolve(Some(&self.columns), &target.without_marker(&lasting.schema), NewColumns::Add)?.table;
-        let format = route.method.is_load().then(|| load::format(&screen.sent));
+        let format = route.method.is_load().then(|| load::format(target, &screen.sent));
         let (series, load) = if route.is_staged() {
             let staging = self.staging_table(target, &mut lasting.leftovers).await?;
             let destination = Destination::new(staging.table.clone(), WriteDisposition::WriteAppend);
@@ -164,9 +165,10 @@ impl Cycle {
         };
         let way = match (route.method, &load) {
             (Method::Load, Some(job)) => Way::Load { job: Box::new(job.clone()), series: series.clone() },
-            (Method::Load | Method::Gcs, _) => {
-                Way::Gcs { folder: lasting.leftovers.new_folder(&target.context, &self.series)? }
-            }
+            (Method::Load | Method::Gcs, _) => Way::Gcs {
+                folder: lasting.leftovers.new_folder(target, &self.series)?,
+                format: load::format(target, &screen.sent),
+            },
             (Method::Storage(kind), _) if route.is_staged() || kind == StreamType::Pending => {
                 Way::Storage { kind, idle: Vec::new() }
             }
@@ -177,6 +179,7 @@ impl Cycle {
             client: target.context.client.clone(),
             table: series.table.clone(),
             schema: screen.sent.clone(),
+            most_at_once: target.options.extras.most_at_once.unwrap_or(usize::MAX).max(1),
             room: lasting.room(),
             refusals: lasting.refusals.clone(),
         };

@@ -26,9 +26,9 @@ mod writer;
 
 pub use self::{
     cursor::CursorStore,
-    options::{NewColumns, StreamType, WriteMode, WriteOptions, WriteVia},
+    options::{Extras, NewColumns, StreamType, WriteMode, WriteOptions, WriteVia},
     publish::{Prepared, Published},
     run::{Fingerprint, Identity, Run, Session},
-    target::Target,
+    target::{Target, can_cluster},
     writer::Writer,
 };

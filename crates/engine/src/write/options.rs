@@ -1,7 +1,8 @@
 //! How to write, declared once for every front end.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
+use bqferry_client::Labels;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,24 @@ pub struct WriteOptions {
     /// Create a missing dataset here, such as US or europe-west1
     #[arg(long)]
     pub location: Option<String>,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub extras: Extras,
+}
+
+/// What the replaced connectors can ask for, and `copy` cannot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Extras {
+    /// For a table that [`Target::make_room_for`](super::Target::make_room_for) creates.
+    pub labels: Labels,
+    /// For a new table that is partitioned by time.
+    pub partition_expiry: Option<Duration>,
+    /// In an upsert, a cycle's row with the greatest value here wins its key; source order settles ties.
+    pub newest_by: Option<String>,
+    /// Files for a load from the bucket are gzipped JSON lines, and stay under `FOLDER/extracted_date=DATE/`.
+    pub lake_folder: Option<String>,
+    /// The most connections or uploads at a time.
+    pub most_at_once: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]

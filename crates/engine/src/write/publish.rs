@@ -200,7 +200,8 @@ impl Statement {
     }
 
     fn text(&self, target: &Target, columns: &[Field], held: &Schema, rows: u64) -> Result<String> {
-        let staged = Staged { table: &self.staging, columns, held: &held.fields, rows, may_repeat: self.may_repeat };
+        let (may_repeat, newest_by) = (self.may_repeat, target.options.extras.newest_by.as_deref());
+        let staged = Staged { table: &self.staging, columns, held: &held.fields, rows, may_repeat, newest_by };
         Ok(match target.options.mode {
             WriteMode::Append => publish::insert(&target.table, &staged),
             WriteMode::Overwrite | WriteMode::ReplacePartitions => {

@@ -43,6 +43,7 @@ pub struct Session {
     pub(super) habits: Habits,
     pub(super) attempt: Option<Arc<Attempt>>,
     pub(super) writers: Arc<()>,
+    pub(super) expected_writers: usize,
 }
 
 impl Session {
@@ -64,6 +65,12 @@ impl Session {
     pub fn eager(mut self) -> Self {
         self.habits.eager = true;
         self
+    }
+
+    /// Keeps the first writers from taking the memory that later ones will need.
+    #[must_use]
+    pub fn expecting(self, expected_writers: usize) -> Self {
+        Self { expected_writers, ..self }
     }
 
     /// Lets the schema evolve in the middle of a cycle that still lands whole, at the price of staging.

@@ -106,9 +106,14 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    /// A folder in the bucket that nobody else uses.
-    pub fn new_folder(&mut self, context: &Context, series: &Series) -> Result<GcsPath> {
+    /// A prefix in the bucket that nobody else uses. A lake's files are not noted, so they stay.
+    pub fn new_folder(&mut self, target: &Target, series: &Series) -> Result<GcsPath> {
+        let context = &target.context;
         let mut folder = object_prefix(context, series).ok_or_else(|| Error::invalid("there is no --bucket"))?;
+        if let Some(lake) = &target.options.extras.lake_folder {
+            let name = format!("{lake}/extracted_date={}/{}-", context.client.now().date_naive(), ids::random());
+            return Ok(GcsPath { name, ..folder });
+        }
         folder.name += &format!("{}/", &ids::random()[..16]);
         self.folders.push(folder.clone());
         Ok(folder)

@@ -1,9 +1,9 @@
 //! Creating and altering the target, in the face of others who do the same.
 
-use bqferry_client::{Dataset, TableSpec};
+use bqferry_client::{Dataset, QueryJob, TableSpec};
 use bqferry_model::{Error, ErrorKind, Result, Schema};
 
-use super::Target;
+use super::{Target, series::Series, verdict::Role};
 
 impl Target {
     pub(super) async fn create_dataset(&mut self) -> Result<()> {
@@ -18,8 +18,16 @@ impl Target {
         Ok(())
     }
 
+    /// Runs a statement about the table, once, and returns how many rows it changed.
+    pub async fn execute(&self, sql: String) -> Result<u64> {
+        let job = QueryJob { maximum_bytes_billed: self.context.billing_allowance(), ..QueryJob::new(sql) };
+        let landed = Series::fresh(self, &self.table).run(&self.context.client, Role::Rows, 0, job.into()).await?;
+        self.context.meter.bytes_billed.add(landed.bytes_billed);
+        Ok(landed.rows_affected.unwrap_or(0))
+    }
+
     /// Creates or alters the table until it can hold these columns.
-    pub(super) async fn make_room_for(&mut self, columns: &Schema) -> Result<()> {
+    pub async fn make_room_for(&mut self, columns: &Schema) -> Result<()> {
         // Each lost race means that somebody else made progress.
         const MOST_RACES: usize = 50;
         for _ in 0..MOST_RACES {
@@ -30,7 +38,7 @@ impl Target {
             self.create_dataset().await?;
             let (client, mut spec) = (&self.context.client, TableSpec::default());
             if self.existing.is_none() {
-                spec.layout = self.new_layout(&evolution.table)?;
+                (spec.layout, spec.labels) = (self.new_layout(&evolution.table)?, self.options.extras.labels.clone());
             }
             spec.schema = Some(evolution.table);
             let outcome = match &self.existing {

@@ -290,7 +290,10 @@ impl Target {
 
     pub(super) fn new_layout(&self, schema: &Schema) -> Result<Layout> {
         let named = |by: &Partitioning| by.field(schema).map(|field| Partitioning { column: field.name, ..*by });
-        let layout = self.partitioning.as_ref().map(named).transpose()?.map(|by| by.layout()).unwrap_or_default();
+        let mut layout = self.partitioning.as_ref().map(named).transpose()?.map(|by| by.layout()).unwrap_or_default();
+        if let Some(by_time) = &mut layout.time_partitioning {
+            by_time.expiration_ms = self.options.extras.partition_expiry.map(|expiry| expiry.as_millis() as i64);
+        }
         let field = |name: &String| schema.index_of(name).map(|at| &schema.fields[at]);
         let mut fields = Vec::new();
         for name in &self.options.cluster_by {
@@ -339,7 +342,7 @@ fn check_key(columns: &Schema, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn can_cluster(field: &Field) -> bool {
+pub fn can_cluster(field: &Field) -> bool {
     use Type::*;
     field.mode != Mode::Repeated && !matches!(field.ty, Float64 | Bytes(_) | Time | Interval | Json | Struct(_))
 }

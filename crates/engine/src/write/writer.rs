@@ -225,7 +225,7 @@ impl Writer {
             }
             (Plan::Objects(objects), _) => {
                 self.lasting.pace_load().await;
-                let job = direct_load(&self.lasting.target, columns, load::format(columns))?;
+                let job = direct_load(&self.lasting.target, columns, load::format(&self.lasting.target, columns))?;
                 let job = LoadJob { source_uris: objects.uris(), ..job };
                 Some(claim.series.run(&client, Role::Rows, claim.rows, job.into()).await?)
             }

@@ -66,7 +66,7 @@ pub fn number<'a>(jiter: &'a mut Jiter, peek: Peek) -> Checked<&'a [u8]> {
 }
 
 /// BigQuery keeps a JSON number as a 64-bit integer or as a double.
-fn fits_json(number: &[u8]) -> bool {
+pub fn fits_json(number: &[u8]) -> bool {
     let short = number.len() <= SAFE_DIGITS && number.iter().all(|byte| !byte.is_ascii_alphabetic());
     let whole = |text: &str| text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
     short || str::from_utf8(number).is_ok_and(whole) || survives_double(number)

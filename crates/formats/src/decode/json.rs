@@ -78,6 +78,11 @@ impl JsonDecoder {
         self.rows.len()
     }
 
+    /// The paths of the keys that have been met and that the schema lacks.
+    pub fn ignored_keys(&self) -> Vec<String> {
+        self.rows.record.ignored_keys()
+    }
+
     pub fn flush(&mut self, source: &Arc<str>, unit: Unit) -> Result<Chunk> {
         self.rows.flush(source, unit)
     }
@@ -107,6 +112,17 @@ impl Rows {
 }
 
 impl Record {
+    fn ignored_keys(&self) -> Vec<String> {
+        let mut paths: Vec<String> = self.keys.meaningless().collect();
+        for column in &self.columns {
+            let values = if let Values::List(_, items) = &column.values { &items.values } else { &column.values };
+            if let Values::Record(record) = values {
+                paths.extend(record.ignored_keys().iter().map(|path| format!("{}.{path}", column.name)));
+            }
+        }
+        paths
+    }
+
     fn read_row(&mut self, row: usize, jiter: &mut Jiter, unknown: UnknownKeys, rules: JsonRules) -> Checked {
         if jiter.peek()? != Peek::Object {
             return Err(Fault::new("not a JSON object"));
@@ -199,7 +215,9 @@ impl Column {
                 let mut next = jiter.known_array()?;
                 while let Some(peek) = next {
                     let index = items.len;
-                    items.read(index, jiter, peek, rules)?;
+                    // An array cannot hold SQL's NULL, but an array of JSON can hold JSON's.
+                    let json_null = rules.json_null || matches!(items.values, Values::Json(_));
+                    items.read(index, jiter, peek, JsonRules { json_null, ..rules })?;
                     if items.len == index {
                         return Err(Fault::new(NULL_ELEMENT));
                     }

@@ -100,6 +100,13 @@ impl<T: Copy> Keys<T> {
     }
 }
 
+impl<T> Keys<Option<T>> {
+    /// The keys that have been met and mean nothing.
+    pub fn meaningless(&self) -> impl Iterator<Item = String> {
+        self.entries[1..].iter().filter(|entry| entry.meaning.is_none()).filter_map(|entry| unescape(&entry.bytes).ok())
+    }
+}
+
 pub fn unescape(bytes: &[u8]) -> Checked<String> {
     Ok(Jiter::new(&[b"\"", bytes, b"\""].concat()).next_str()?.into())
 }

@@ -19,9 +19,11 @@ mod rest;
 mod rows;
 
 pub use self::{
+    checks::fits_json,
     conform::Conformer,
     files::{Block, DateOrder, DecimalMark, Decoded, Files, Input, Opened, RowAction, TextOptions},
     json::{JsonDecoder, JsonRules, UnknownKeys},
+    names::column_name,
     read_session::ReadSessionDecoder,
     rest::decode_rest_page,
     rows::Pushed,

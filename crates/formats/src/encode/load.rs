@@ -17,11 +17,16 @@ impl LoadEncoder {
     /// Picks Avro, which is quicker for us and for BigQuery, unless a column needs NDJSON.
     pub fn new(schema: &Schema) -> Self {
         if schema.any(|field| matches!(field.ty, Type::Interval | Type::Range(_)) || !is_classic_name(&field.name)) {
-            let rows = RowEncoder::json(&schema.fields, JsonDialect::Load, Some(Compression::Gzip));
-            Self { rows, format: Format::Jsonl }
+            Self::json(schema)
         } else {
             Self { rows: RowEncoder::avro(&schema.fields, AvroCodec::Zstd, None), format: Format::Avro }
         }
+    }
+
+    /// JSONL inside gzip, whatever the columns.
+    pub fn json(schema: &Schema) -> Self {
+        let rows = RowEncoder::json(&schema.fields, JsonDialect::Load, Some(Compression::Gzip));
+        Self { rows, format: Format::Jsonl }
     }
 
     /// Avro, for which the job must set `useAvroLogicalTypes`, or JSONL inside gzip.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bqferry_client::FileFormat;
-use bqferry_formats::encode::LoadEncoder;
 use bqferry_model::{GcsPath, Result};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -37,11 +36,16 @@ impl Objects {
     }
 }
 
-pub(super) async fn deliver(delivery: Delivery, folder: GcsPath, chunks: Chunks) -> Result<Delivered> {
-    let Delivery { client, schema, room, .. } = delivery;
-    let extension = if load::format(&schema) == FileFormat::Avro { "avro" } else { "jsonl.gz" }.into();
+pub(super) async fn deliver(
+    delivery: Delivery,
+    folder: GcsPath,
+    format: FileFormat,
+    chunks: Chunks,
+) -> Result<Delivered> {
+    let Delivery { client, schema, room, most_at_once, .. } = delivery;
+    let extension = if format == FileFormat::Avro { "avro" } else { "jsonl.gz" }.into();
     let mut objects = Objects { folder, extension, count: 0 };
-    let encoder = Arc::new(LoadEncoder::new(&schema));
+    let encoder = Arc::new(load::encoder(format, &schema));
     let (header, file_bytes) = (encoder.header(), room / (AT_ONCE + 2));
     let pieces = encoded(chunks, move |chunk| encoder.encode(&chunk.batch)).fuse();
 
@@ -78,6 +82,6 @@ pub(super) async fn deliver(delivery: Delivery, folder: GcsPath, chunks: Chunks)
             Ok(())
         }
     };
-    in_parallel(named, AT_ONCE, upload).await?;
+    in_parallel(named, AT_ONCE.min(most_at_once), upload).await?;
     Ok(Delivered::Objects(objects))
 }

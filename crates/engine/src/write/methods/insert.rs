@@ -19,7 +19,7 @@ const OPENING: &[u8] = br#"{"skipInvalidRows":true,"rows":["#;
 
 pub(super) async fn deliver(delivery: Delivery, chunks: Chunks) -> Result<Delivered> {
     let encoder = JsonEncoder::new(&delivery.schema.fields, JsonDialect::InsertAll);
-    let at_once = (delivery.room / (2 * REQUEST_BYTES)).min(64);
+    let at_once = (delivery.room / (2 * REQUEST_BYTES)).min(64).min(delivery.most_at_once);
     let pack = Arc::new(move |chunk: &Chunk| bodies(&encoder, chunk));
     let streaming = Arc::new(Streaming { delivery, pack, most_bytes: MOST_REQUEST_BYTES });
     in_parallel(streaming.parcels(chunks).map(Ok), at_once, |parcel| send(streaming.clone(), parcel)).await?;

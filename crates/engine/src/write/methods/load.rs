@@ -10,6 +10,7 @@ use futures::{FutureExt, StreamExt};
 
 use super::{Chunks, Delivered, Delivery, encoded};
 use crate::write::{
+    Target,
     series::{Landed, Series},
     verdict::Role,
 };
@@ -18,8 +19,13 @@ use crate::write::{
 const MOST_BYTES: u64 = 15_000_000_000_000;
 
 /// The format in which a load of these columns travels.
-pub fn format(columns: &Schema) -> FileFormat {
-    if LoadEncoder::new(columns).format() == Format::Avro { FileFormat::Avro } else { FileFormat::NewlineDelimitedJson }
+pub fn format(target: &Target, columns: &Schema) -> FileFormat {
+    let is_avro = target.options.extras.lake_folder.is_none() && LoadEncoder::new(columns).format() == Format::Avro;
+    if is_avro { FileFormat::Avro } else { FileFormat::NewlineDelimitedJson }
+}
+
+pub(super) fn encoder(format: FileFormat, columns: &Schema) -> LoadEncoder {
+    if format == FileFormat::Avro { LoadEncoder::new(columns) } else { LoadEncoder::json(columns) }
 }
 
 pub(super) fn check_size(bytes: u64) -> Result<()> {
@@ -41,7 +47,7 @@ pub struct HeldUpload {
 
 pub(super) async fn deliver(delivery: Delivery, job: LoadJob, series: Series, chunks: Chunks) -> Result<Delivered> {
     let Delivery { client, schema, room, .. } = delivery;
-    let (encoder, config) = (Arc::new(LoadEncoder::new(&schema)), JobConfig::from(job));
+    let (encoder, config) = (Arc::new(encoder(job.source_format, &schema)), JobConfig::from(job));
     let labelled = config.clone().with_labels(series.labels(Role::Rows, None));
     let mut upload = client.upload_job(&series.next_job(), &labelled, room);
     let (mut kept, mut size) = (Some(Vec::new()), 0);

@@ -14,7 +14,7 @@ use std::{
 };
 
 use arrow::buffer::BooleanBuffer;
-use bqferry_client::{ApiError, Client, LoadJob, Patience, RowError};
+use bqferry_client::{ApiError, Client, FileFormat, LoadJob, Patience, RowError};
 use bqferry_model::{Chunk, Error, Reject, Result, Schema, TableRef};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -31,7 +31,7 @@ pub use self::gcs::Objects;
 /// A method, with what it alone needs.
 pub enum Way {
     Load { job: Box<LoadJob>, series: Series },
-    Gcs { folder: bqferry_model::GcsPath },
+    Gcs { folder: bqferry_model::GcsPath, format: FileFormat },
     Storage { kind: StreamType, idle: Vec<OpenStream> },
     Insert,
 }
@@ -43,6 +43,8 @@ pub struct Delivery {
     pub schema: Schema,
     /// The most bytes to hold.
     pub room: usize,
+    /// The most connections or uploads.
+    pub most_at_once: usize,
     pub refusals: Arc<Refusals>,
 }
 
@@ -92,7 +94,7 @@ impl Segment {
         let task = tokio::spawn(async move {
             match way {
                 Way::Load { job, series } => load::deliver(delivery, *job, series, incoming).await,
-                Way::Gcs { folder } => gcs::deliver(delivery, folder, incoming).await,
+                Way::Gcs { folder, format } => gcs::deliver(delivery, folder, format, incoming).await,
                 Way::Storage { kind, idle } => storage::deliver(delivery, kind, idle, incoming).await,
                 Way::Insert => insert::deliver(delivery, incoming).await,
             }
@@ -150,9 +152,12 @@ impl Streaming {
         encoded(chunks, move |chunk| streaming.packed(chunk)).flat_map(stream::iter)
     }
 
-    /// From here on the rows count against the destination's room, and no longer against the source's.
-    fn packed(&self, chunk: Chunk) -> Vec<Parcel> {
-        let (chunk, mut first, mut parcels) = (Arc::new(Chunk { share: None, ..chunk }), 0, Vec::new());
+    /// From here on the rows count against the destination's room, and no longer against the source's, unless so
+    /// many writers share the room that it would not hold them.
+    fn packed(&self, mut chunk: Chunk) -> Vec<Parcel> {
+        const LEAST_ROOM: usize = 8 << 20;
+        chunk.share.take_if(|_| self.delivery.room >= LEAST_ROOM);
+        let (chunk, mut first, mut parcels) = (Arc::new(chunk), 0, Vec::new());
         for (body, rows) in (self.pack)(&chunk) {
             if body.len() > self.most_bytes {
                 let [size, most] = [body.len(), self.most_bytes].map(|bytes| ByteSize(bytes as u64));

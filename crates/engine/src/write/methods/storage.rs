@@ -46,7 +46,7 @@ pub(super) async fn deliver(
     let encoder = ProtoEncoder::new(&delivery.schema);
     let descriptor = encoder.descriptor();
     // A request is held twice, encoded and as rows.
-    let most = (delivery.room / (2 * PIPELINE * REQUEST_BYTES)).clamp(1, MOST_CONNECTIONS);
+    let most = (delivery.room / (2 * PIPELINE * REQUEST_BYTES)).clamp(1, MOST_CONNECTIONS.min(delivery.most_at_once));
     let pack = Arc::new(move |chunk: &Chunk| {
         encoder.encode(&chunk.batch, REQUEST_BYTES).into_iter().map(|part| (part.bytes, part.rows)).collect()
     });

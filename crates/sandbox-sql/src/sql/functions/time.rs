@@ -1,6 +1,7 @@
 //! Functions of dates, times and intervals. The default time zone is UTC.
 
-use chrono::{Datelike, Months, Timelike};
+use chrono::format::{Parsed, StrftimeItems};
+use chrono::{Datelike, Months, NaiveTime, Timelike};
 
 use super::Overload;
 use super::math::fits;
@@ -24,6 +25,7 @@ pub fn overloads(name: &str) -> Vec<Overload> {
         "TIMESTAMP" (Datetime t) -> Timestamp = *t;
         "TIMESTAMP" (Datetime t, String zone) -> Timestamp = in_zone(time::from_zone(*t, zone), zone)?;
         "TIMESTAMP" (String s) -> Timestamp = time::parse_timestamp(s, "UTC").ok_or_else(|| Error::invalid_query(format!("Invalid timestamp: '{s}'")))?;
+        "PARSE_TIMESTAMP" (String format, String s) -> Timestamp = parse_by(format, s).ok_or_else(|| Error::invalid_query(format!("Failed to parse input string \"{s}\"")))?;
         "TIMESTAMP_MICROS" (Int64 n) -> Timestamp = *n;
         "TIMESTAMP_MILLIS" (Int64 n) -> Timestamp = fits(n.checked_mul(1000))?;
         "TIMESTAMP_SECONDS" (Int64 n) -> Timestamp = fits(n.checked_mul(SECOND))?;
@@ -174,4 +176,13 @@ fn extract(micros: i64, unit: &str) -> Result<i64> {
         "MICROSECOND" => time.nanosecond() / 1000,
         _ => return Err(Error::unsupported(format!("EXTRACT({unit} FROM ...)"))),
     }))
+}
+
+/// Takes formats that give a whole date, and perhaps a time and an offset.
+fn parse_by(format: &str, text: &str) -> Option<i64> {
+    let (format, mut parsed) = (format.replace("%E*S", "%S%.f").replace("%Ez", "%:z"), Parsed::new());
+    chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(&format)).ok()?;
+    let time = if parsed.hour_mod_12().is_some() { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
+    let local = parsed.to_naive_date().ok()?.and_time(time).and_utc().timestamp_micros();
+    Some(local - i64::from(parsed.offset().unwrap_or(0)) * SECOND)
 }
