@@ -38,6 +38,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The memory to work in, if no other option was given.
+    pub fn memory_alone(&self) -> Option<ByteSize> {
+        (*self == Self { memory: self.memory, ..Self::default() }).then(|| self.memory.unwrap_or(Budget::DEFAULT))
+    }
+
     pub fn open(&self, report: &Report) -> Result<Context> {
         let credentials = self.credentials.as_ref().map_or(Ok(Credentials::default()), Credentials::from_file)?;
         let credentials =

@@ -7,6 +7,7 @@ mod copy;
 #[cfg(feature = "sandbox")]
 mod demo;
 mod query;
+mod singer;
 mod verify;
 
 use bqferry_model::{Resource, Result, TableRef};
@@ -40,6 +41,9 @@ pub enum Command {
     /// Act as Airbyte's BigQuery source; the same program as source-bigquery
     #[command(subcommand)]
     Airbyte(bqferry_airbyte::Verb),
+    /// Load Singer messages from stdin, as Meltano's loader does; the same program as target-bigquery
+    #[command(version, display_name = "target-bigquery")]
+    Singer(bqferry_singer::Args),
     /// Run a local, in-memory BigQuery
     #[cfg(feature = "sandbox")]
     Sandbox(bqferry_sandbox::Options),
@@ -62,6 +66,7 @@ impl Command {
             Self::Verify(args) => return args.run(&open()?, report).await,
             Self::Check { place } => return check::run(&open()?, report, place).await,
             Self::Airbyte(verb) => return airbyte::run(verb, connection).await,
+            Self::Singer(args) => singer::run(args, connection, report).await?,
             Self::Ls { place } => browse::list(&open()?, report, place).await?,
             Self::Schema { table } => browse::schema(&open()?, report, &table).await?,
             #[cfg(feature = "sandbox")]
