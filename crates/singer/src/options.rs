@@ -16,13 +16,13 @@ fn mode(config: &Config, stream: &Mapped, table: &TableRef, layout: &Layout) -> 
     let can_upsert = !layout.is_fixed && !stream.keys.is_empty();
     Ok(match (can_upsert && selects("upsert"), config.is_given("upsert")) {
         (true, true) => WriteMode::Upsert,
-        _ if selects("overwrite") => WriteMode::Overwrite,
         (true, false) if layout.is_foreign => {
             return Err(Error::invalid(format!(
-                "another loader made {table}, and the setting `upsert` does not say whether to merge or append"
+                "another loader made {table}, and the setting `upsert` does not say whether to merge into it"
             ))
-            .remedy("set `upsert` to true if the table has one row for each key, or to false if it keeps them all"));
+            .remedy("set `upsert` to true to keep one row for each key, or to false to append or overwrite"));
         }
+        _ if selects("overwrite") => WriteMode::Overwrite,
         (true, false) => WriteMode::Upsert,
         (false, _) => WriteMode::Append,
     })

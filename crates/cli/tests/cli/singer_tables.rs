@@ -130,6 +130,20 @@ fn objects_are_flattened_or_kept_as_records() {
 }
 
 #[test]
+fn every_branch_and_element_keeps_its_value() {
+    let either = |one, other| json!({"anyOf": [of(one), of(other)]});
+    let properties = json!({"n": either("integer", "number"), "b": either("boolean", "string"), "j": either("array", "string"), "any": array(json!({}))});
+    let rows = [r#"{"n":9007199254740993,"b":true,"j":[1],"any":[1,null]}"#, r#"{"n":0.5,"b":"no","j":"[1]"}"#];
+    let input = schema("t", &[], properties) + &rows.map(|row| record("t", row)).concat();
+    for method in METHODS {
+        let bed = Bed::new();
+        bed.singer(json!({"method": method}), &input).succeeds();
+        let found = bed.select("n, b, j, JSON_TYPE(`any`[SAFE_OFFSET(1)])", "t");
+        assert_eq!(found, [r#"0.5,no,"[1]",NULL"#, "9007199254740993,true,[1],null"], "{method}");
+    }
+}
+
+#[test]
 fn an_existing_table_decides_what_the_settings_leave_open() {
     let bed = Bed::new();
     bed.sql(
@@ -139,6 +153,7 @@ fn an_existing_table_decides_what_the_settings_leave_open() {
     );
     let before = bed.singer_table("public_people");
     bed.singer(json!({}), people()).exits(2).says(&["another loader made", "set `upsert`"]);
+    bed.singer(json!({"overwrite": true}), people()).exits(2).says(&["set `upsert`"]);
     bed.singer(json!({"denormalized": false}), people()).exits(2).says(&["has typed columns"]);
     assert!(bed.select("UserId", "public_people").is_empty());
     bed.singer(json!({"upsert": false}), people()).succeeds();

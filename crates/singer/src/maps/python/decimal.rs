@@ -14,11 +14,13 @@ const LARGEST_EXPONENT: i32 = 5000;
 pub struct Decimal {
     pub digits: BigInt,
     pub exponent: i32,
+    /// A zero has a sign too.
+    pub is_negative: bool,
 }
 
 impl From<BigInt> for Decimal {
     fn from(digits: BigInt) -> Self {
-        Self { digits, exponent: 0 }
+        Self::new(digits, 0)
     }
 }
 
@@ -27,19 +29,28 @@ fn ten_to(power: i32) -> BigInt {
 }
 
 impl Decimal {
+    fn new(digits: BigInt, exponent: i32) -> Self {
+        Self { is_negative: digits.is_negative(), digits, exponent }
+    }
+
+    /// Gives a zero this sign.
+    pub fn or_signed(self, is_negative: bool) -> Self {
+        Self { is_negative: if self.digits.is_zero() { is_negative } else { self.is_negative }, ..self }
+    }
+
     /// Takes a number of JSON.
     pub fn parse(text: &str) -> Option<Self> {
         let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let exponent = exponent.parse::<i32>().ok()?.checked_sub(fraction.len().try_into().ok()?)?;
-        Self { digits: format!("{whole}{fraction}").parse().ok()?, exponent }.bounded()
+        Self::new(format!("{whole}{fraction}").parse().ok()?, exponent).or_signed(text.starts_with('-')).bounded()
     }
 
     /// The double's exact value.
     pub fn of_float(number: f64) -> Option<Self> {
         let (mantissa, power, sign) = number.is_finite().then(|| number.integer_decode())?;
         let factor = BigInt::from(if power < 0 { 5 } else { 2 }).pow(power.unsigned_abs().into());
-        Some(Self { digits: factor * mantissa * sign, exponent: power.min(0).into() })
+        Some(Self::new(factor * mantissa * sign, power.min(0).into()).or_signed(sign < 0))
     }
 
     pub fn bounded(self) -> Option<Self> {
@@ -65,11 +76,11 @@ impl Decimal {
     pub fn at_exponent(&self, exponent: i32) -> Self {
         let unit = ten_to(exponent - self.exponent);
         if exponent <= self.exponent {
-            return Self { digits: &self.digits * unit, exponent };
+            return Self::new(&self.digits * unit, exponent).or_signed(self.is_negative);
         }
         let (floor, rest) = self.digits.div_mod_floor(&unit);
         let goes_up = (rest * 2_u8, floor.is_odd()) > (unit, false);
-        Self { digits: floor + u8::from(goes_up), exponent }
+        Self::new(floor + u8::from(goes_up), exponent).or_signed(self.is_negative)
     }
 
     pub fn to_precision(&self, precision: i32) -> Self {
@@ -81,7 +92,7 @@ impl Decimal {
     }
 
     pub fn rounded(digits: BigInt, exponent: i32) -> Self {
-        Self { digits, exponent }.to_precision(PRECISION)
+        Self::new(digits, exponent).to_precision(PRECISION)
     }
 
     pub fn truncated(&self) -> BigInt {
@@ -105,8 +116,7 @@ impl Decimal {
 
     /// Without an exponent.
     pub fn plain(&self) -> String {
-        let (sign, places) =
-            (if self.digits.is_negative() { "-" } else { "" }, self.exponent.min(0).unsigned_abs() as usize);
+        let (sign, places) = (if self.is_negative { "-" } else { "" }, self.exponent.min(0).unsigned_abs() as usize);
         let digits = self.at_exponent(self.exponent.min(0)).digits.magnitude().to_string();
         let digits = "0".repeat((places + 1).saturating_sub(digits.len())) + &digits;
         let (whole, fraction) = digits.split_at(digits.len() - places);
@@ -116,7 +126,7 @@ impl Decimal {
     /// The digits with one before the point, and the exponent that goes with them.
     pub fn scientific(&self) -> (String, i32) {
         let places = self.length() - 1;
-        (Self { digits: self.digits.clone(), exponent: -places }.plain(), self.exponent + places)
+        (Self { exponent: -places, ..self.clone() }.plain(), self.exponent + places)
     }
 }
 

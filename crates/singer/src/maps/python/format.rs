@@ -60,11 +60,8 @@ pub fn formatted(value: &Value, spec: &str) -> Outcome<String> {
 fn number(value: &Value, kind: &str, precision: Option<usize>) -> Option<String> {
     let exact = || if let Value::Float(number) = value { Decimal::of_float(*number) } else { value.as_decimal() };
     let places = precision.or(if let Value::Decimal(_) = value { None } else { Some(6) });
-    let fixed = |number: Decimal| {
-        let text = places.map_or_else(|| number.plain(), |places| number.at_exponent(-(places as i32)).plain());
-        // What rounds to zero keeps its sign.
-        if number.digits < 0.into() && !text.starts_with('-') { format!("-{text}") } else { text }
-    };
+    let fixed =
+        |number: Decimal| places.map_or_else(|| number.plain(), |places| number.at_exponent(-(places as i32)).plain());
     Some(match (kind, precision) {
         ("", None) => value.as_whole().map(Value::Int).or_else(|| value.as_float().map(|_| value.clone()))?.text(),
         ("d", None) => value.as_whole()?.to_string(),

@@ -116,7 +116,14 @@ fn of_decimals(operator: &str, left: &Exact, right: &Exact) -> Outcome<Option<Ex
         }
         _ => return Ok(None),
     };
-    Ok(Some(result.bounded().ok_or(TOO_LARGE)?))
+    let zero_is_negative = match operator {
+        "+" => left.is_negative && right.is_negative,
+        "-" => left.is_negative && !right.is_negative,
+        "%" => left.is_negative,
+        "**" => left.is_negative && right.digits.is_odd(),
+        _ => left.is_negative != right.is_negative,
+    };
+    Ok(Some(result.or_signed(zero_is_negative).bounded().ok_or(TOO_LARGE)?))
 }
 
 fn of_floats(operator: &str, left: f64, right: f64) -> Option<f64> {
