@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from testbed import Venv, cached, venv
+from testbed import ROOT, Venv, cached, venv
 
 FAKE_GCS_SERVER = "github.com/fsouza/fake-gcs-server@v1.56.1"
 REQUIREMENTS = Path(__file__).with_name("requirements")
@@ -22,6 +22,27 @@ def airbyte() -> Venv:
 
 def local_bigquery() -> Venv:
     return venv("local-bigquery", REQUIREMENTS / "local-bigquery.txt", python=_python_313())
+
+
+def singer() -> Venv:
+    """The Singer SDK and tap-postgres."""
+    return venv("singer", REQUIREMENTS / "singer.txt")
+
+
+def meltano() -> Venv:
+    return venv("meltano", REQUIREMENTS / "meltano.txt")
+
+
+def z3_target() -> Venv:
+    """The benchmark's peer, which `bench.peers.z3_target` runs."""
+    return venv("bench-z3", ROOT / "bench" / "peers" / "z3.txt")
+
+
+def postgresql() -> Path:
+    """The folder of Debian's server programs."""
+    if found := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
+        return found[-1].parent
+    raise FileNotFoundError("PostgreSQL is missing. Install Debian's package `postgresql`.")
 
 
 def fake_gcs_server() -> Path:

@@ -1,7 +1,10 @@
 """Outside servers, on loopback, for as long as a `with` block lasts."""
 
+import os
+import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -44,6 +47,27 @@ def local_bigquery(folder: Path, environment: Environment) -> Iterator[Environme
             "BIGQUERY_EMULATOR_HOST": f"http://{HOST}:{port}",
             "BIGQUERY_STORAGE_EMULATOR_HOST": f"{HOST}:{grpc_port}",
         }
+
+
+@contextmanager
+def postgresql() -> Iterator[str]:
+    """Yields the address of an empty database. The server refuses to run as root."""
+    programs, (port,) = parts.postgresql(), _free_ports(1)
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="bqferry-") as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program: str, *arguments: str) -> None:
+            command = [str(programs / program), "--pgdata", f"{folder}/data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8")
+        run("pg_ctl", "start", "--log=log", "-o", f"-F -h {HOST} -p {port} -k {folder}")
+        try:
+            yield f"postgresql://postgres:unused@{HOST}:{port}/postgres"
+        finally:
+            run("pg_ctl", "stop", "--mode=immediate")
 
 
 def _free_ports(count: int) -> list[int]:
