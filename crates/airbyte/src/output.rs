@@ -22,14 +22,16 @@ use tokio::{
     time::timeout,
 };
 
-use crate::message;
+use crate::{message, records::PIECE_BYTES};
 
 /// The destination's container may start long after ours.
 const CONNECT_TIME: Duration = Duration::from_secs(900);
 /// At the end, how long a socket that nobody has connected to stays open.
 const LAST_CALL: Duration = Duration::from_secs(10);
 const PROBE_AFTER: Duration = Duration::from_secs(5);
-const SPARE_SIZES: Range<usize> = 256 << 10..2 << 20;
+/// Keeps the pieces in flight within the destination's share of the memory budget, however many cores there are.
+const MOST_WAITING: usize = 12;
+const SPARE_SIZES: Range<usize> = PIECE_BYTES..4 * PIECE_BYTES;
 
 /// Each lane is stdout or one socket, and takes the next order whenever it is free.
 pub struct Output {
@@ -61,7 +63,7 @@ struct Spares(Arc<Mutex<Vec<Vec<u8>>>>);
 impl Output {
     pub fn from_env() -> Result<Self> {
         let paths = socket_paths()?;
-        let (orders, queue) = mpsc::channel(pool::depth());
+        let (orders, queue) = mpsc::channel(pool::depth().min(MOST_WAITING));
         let lane = Lane { orders: Arc::new(queue.into()), spares: Spares::default() };
         let mut lanes = JoinSet::new();
         for path in &paths {
@@ -168,7 +170,7 @@ impl Spares {
 
     fn give(&self, mut buffer: Vec<u8>) {
         let mut spares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if spares.len() <= pool::depth() && SPARE_SIZES.contains(&buffer.capacity()) {
+        if spares.len() < MOST_WAITING && SPARE_SIZES.contains(&buffer.capacity()) {
             buffer.clear();
             spares.push(buffer);
         }

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::message::{self, Descriptor};
 
-/// The text of a reply can be many times its size, so it is made in pieces, each small enough to stay in the cache.
-const PIECE_BYTES: usize = 512 << 10;
+/// The text of a reply can be many times its size, so it is made in pieces. Smaller ones cost more in thread switches.
+pub const PIECE_BYTES: usize = 2 << 20;
 
 pub struct RecordEncoder {
     json: JsonEncoder,
@@ -27,7 +27,7 @@ impl RecordEncoder {
         Self {
             json: JsonEncoder::new(fields, JsonDialect::Airbyte),
             opening: format!(r#"{{"type":"RECORD","record":{{{namespace}"stream":{name},"emitted_at":"#),
-            bytes_per_row: AtomicUsize::new(PIECE_BYTES / 64),
+            bytes_per_row: AtomicUsize::new(PIECE_BYTES / 128),
         }
     }
 
