@@ -26,6 +26,7 @@ pub use rest::job_config::*;
 pub use rest::jobs::{DryRun, Job, JobKind, JobRef, Submitted};
 pub use rest::resources::*;
 pub use rest::rows::{RowError, RowSource};
+pub use rest::unique;
 pub use rest::upload::{DEFAULT_UPLOAD_BUFFER, Upload};
 pub use retry::Patience;
 pub use settings::{CircuitBreaker, Endpoints, Settings};

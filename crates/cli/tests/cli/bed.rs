@@ -50,6 +50,10 @@ impl Bed {
         bed
     }
 
+    pub fn is_real(&self) -> bool {
+        self.real.is_some()
+    }
+
     pub fn url(&self) -> String {
         self.sandbox.url().to_string()
     }

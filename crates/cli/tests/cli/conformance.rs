@@ -4,7 +4,8 @@
 use std::fs::File;
 
 use arrow::{array::RecordBatch, ipc::writer::FileWriter};
-use bqferry_model::samples;
+use bqferry_formats::encode::LoadEncoder;
+use bqferry_model::{Field, Mode, Schema, Type, samples};
 use serde_json::json;
 
 use crate::bed::Bed;
@@ -96,11 +97,28 @@ fn materialized_views_external_tables_and_rest_pages_give_the_same_values() {
 }
 
 #[test]
+fn a_large_load_travels_as_parquet_with_every_type_that_it_carries() {
+    let bed = Bed::for_conformance();
+    let (schema, _) = samples::all_types();
+    let carried = |field: &&Field| LoadEncoder::parquet_carries(&Schema::new(vec![(*field).clone()]));
+    let mut fields: Vec<_> = schema.fields.iter().filter(carried).cloned().collect();
+    fields.push(Field::new("records", Type::Struct(fields.clone())).with_mode(Mode::Repeated));
+    let rows = samples::random_batch(&Schema::new(fields), 2000, &mut fastrand::Rng::with_seed(1));
+    write_arrow(&bed, "in.arrow", &rows);
+    let copies = (20 << 20) / std::fs::metadata(bed.path("in.arrow")).unwrap().len() as usize + 1;
+    for mode in ["append", "overwrite"] {
+        let line = format!("copy {} bq://p/d/t --mode {mode} --verify", "in.arrow ".repeat(copies));
+        bed.run(&line).succeeds().says(&["verified"]);
+    }
+    assert!(bed.is_real() || bed.get("/sandbox/log").to_string().contains(r#""sourceFormat":"PARQUET""#));
+}
+
+#[test]
 fn storage_read_carries_all_but_the_largest_intervals_and_says_so() {
     let bed = Bed::for_conformance();
     let (schema, _) = samples::all_types();
     all_types(&bed);
-    let others = schema.fields.iter().filter(|field| !field.any(&|field| field.ty == bqferry_model::Type::Interval));
+    let others = schema.fields.iter().filter(|field| !field.any(&|field| field.ty == Type::Interval));
     let select = others.map(|field| field.name.as_str()).collect::<Vec<_>>().join(",");
     assert_eq!(
         lines(&bed, &format!("bq://p/d/t --select {select} --read-via storage")),

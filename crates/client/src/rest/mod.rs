@@ -33,9 +33,10 @@ mod int64 {
     }
 }
 
-/// Random text for ids, and for marks by which a call knows its own work after a lost reply.
-fn unique() -> String {
-    let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system provides random bytes");
-    format!("{:032x}", u128::from_le_bytes(bytes))
+/// 32 hex digits that no other run has. They come from the system's randomness, by way of the hasher's keys:
+/// a generator seeded by the clock would give the same digits to machines that start together.
+pub fn unique() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    let state = RandomState::new();
+    format!("{:016x}{:016x}", state.hash_one(0), state.hash_one(1))
 }

@@ -28,7 +28,8 @@ impl Output {
         let (orders, mut queue) = mpsc::channel(pool::depth());
         let shared = encoder.clone();
         let write = move || {
-            let mut file = FileWriter::new(shared, draft, memory)?;
+            // The other half is for an upload, or for what the allocator keeps of the last row group.
+            let mut file = FileWriter::new(shared, draft, memory / 2)?;
             while let Some(order) = queue.blocking_recv() {
                 match order {
                     Order::Append(piece, _share) => file.append(block_on(piece)?)?,

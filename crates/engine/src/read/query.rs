@@ -169,7 +169,7 @@ pub async fn run(context: &Context, plan: &Plan, statement: &str, progress: &mut
         Err(error) if error.is_response_too_large() => {
             let remedy = "name a dataset that you can write to with --temp-dataset";
             let dataset = plan.temp_dataset().ok_or_else(|| Error::from(error).remedy(remedy))?;
-            let table: TableRef = dataset.table(format!("bqferry_result_{:032x}", fastrand::u128(..)));
+            let table: TableRef = dataset.table(format!("bqferry_result_{}", bqferry_client::unique()));
             let expiration_time = Some((context.client.now() + TEMP_TABLE_LIFE).timestamp_millis());
             progress.temp_table = Some(table.clone());
             match context.client.create_table(&table, &TableSpec { expiration_time, ..TableSpec::default() }).await {

@@ -5,7 +5,7 @@
 
 use std::{fs, io::Write, path::PathBuf};
 
-use bqferry_client::{ApiResult, Labels};
+use bqferry_client::{ApiResult, Labels, unique};
 use bqferry_model::{Error, GcsPath, Result};
 use chrono::{DateTime, TimeDelta, Utc};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -30,7 +30,7 @@ pub type Lease = Held;
 
 impl Staging {
     pub fn new(context: &Context) -> Self {
-        let name = format!("{PREFIX}{:032x}", fastrand::u128(..));
+        let name = format!("{PREFIX}{}", unique());
         let folder = GcsPath { bucket: context.bucket.clone().unwrap_or_else(|| name.clone()), name: name + "/" };
         Self { folder, temporary: context.bucket.is_none() }
     }

@@ -21,9 +21,9 @@ use super::{
 use crate::{Context, files::size_of_rows, pool, sql};
 
 /// The HTTP/2 window of a stream: enough for 25 MB/s at a round trip of 50 ms.
-const WINDOW: u32 = 3 << 20;
-/// A stream holds its window and the reply that it is decoding.
-const MEMORY_PER_STREAM: usize = 5 << 20;
+const WINDOW: u32 = 5 << 19;
+/// A stream holds its window, the reply that it is receiving and the one that waits to be decoded.
+const MEMORY_PER_STREAM: usize = 7 << 20;
 const FEW_ROWS: u64 = 100_000;
 
 /// How many streams the memory budget has room for. Reads that run side by side must share them.

@@ -8,6 +8,8 @@ use super::{all, literal, name, string, table};
 pub const ORDINAL: &str = "_bqferry_row";
 /// True where a staged row deletes its key.
 pub const DELETES: &str = "_bqferry_delete";
+/// A staged row. In QUALIFY, a column of the same name would hide it.
+const ROW: &str = "_bqferry_in";
 
 /// The rows of a staging table.
 pub struct Staged<'a> {
@@ -114,7 +116,7 @@ impl Staged<'_> {
     }
 
     fn value(&self, field: &Field) -> String {
-        member("R", self.held, field, 0)
+        member(ROW, self.held, field, 0)
     }
 
     /// The staged rows, each once; with `keys`, the last of each key and its delete flag.
@@ -123,19 +125,19 @@ impl Staged<'_> {
     pub fn select(&self, keys: &[Key]) -> String {
         let mut values: Vec<String> =
             self.columns.iter().map(|field| format!("{} AS {}", self.value(field), name(&field.name))).collect();
-        values.extend((!keys.is_empty()).then(|| format!("R.{DELETES} AS {DELETES}")));
+        values.extend((!keys.is_empty()).then(|| format!("{ROW}.{DELETES} AS {DELETES}")));
         let groups = keys.iter().map(|key| match key.field.ty {
             // A window cannot be partitioned by FLOAT64. Adding zero turns -0 into 0.
             Type::Float64 => format!("CAST({} + 0 AS STRING)", self.value(key.field)),
             _ => self.value(key.field),
         });
         let group = groups.reduce(|left, right| format!("{left}, {right}"));
-        let newest = self.newest_by.map(|column| format!("R.{} DESC, ", name(column))).unwrap_or_default();
-        let once = group.or_else(|| self.may_repeat.then(|| format!("R.{ORDINAL}"))).map(|group| {
-            format!("\nQUALIFY ROW_NUMBER() OVER (PARTITION BY {group} ORDER BY {newest}R.{ORDINAL} DESC) = 1")
+        let newest = self.newest_by.map(|column| format!("{ROW}.{} DESC, ", name(column))).unwrap_or_default();
+        let once = group.or_else(|| self.may_repeat.then(|| format!("{ROW}.{ORDINAL}"))).map(|group| {
+            format!("\nQUALIFY ROW_NUMBER() OVER (PARTITION BY {group} ORDER BY {newest}{ROW}.{ORDINAL} DESC) = 1")
         });
         format!(
-            "SELECT {} FROM {staging} AS R{}\nUNION ALL\n\
+            "SELECT {} FROM {staging} AS {ROW}{}\nUNION ALL\n\
              SELECT {} FROM (SELECT COUNT(DISTINCT {ORDINAL}) AS found FROM {staging})\n\
              WHERE IF(found = {}, FALSE, ERROR({}))",
             values.join(", "),
@@ -194,8 +196,9 @@ mod tests {
         let expected = "\
 MERGE INTO `p`.`d`.`t` AS T
 USING (
-SELECT R.`id` AS `id`, R.`it's` AS `it's`, R._bqferry_delete AS _bqferry_delete FROM `p`.`d`.`s` AS R
-QUALIFY ROW_NUMBER() OVER (PARTITION BY R.`id` ORDER BY R._bqferry_row DESC) = 1
+SELECT _bqferry_in.`id` AS `id`, _bqferry_in.`it's` AS `it's`, \
+_bqferry_in._bqferry_delete AS _bqferry_delete FROM `p`.`d`.`s` AS _bqferry_in
+QUALIFY ROW_NUMBER() OVER (PARTITION BY _bqferry_in.`id` ORDER BY _bqferry_in._bqferry_row DESC) = 1
 UNION ALL
 SELECT NULL, NULL, NULL FROM (SELECT COUNT(DISTINCT _bqferry_row) AS found FROM `p`.`d`.`s`)
 WHERE IF(found = 3, FALSE, ERROR('the staging table does not hold the 3 rows that were sent to it'))

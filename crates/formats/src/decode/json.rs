@@ -45,7 +45,7 @@ impl JsonDecoder {
 
     /// `number` is the row's place in its source.
     pub fn push(&mut self, object: &[u8], number: u64) -> Pushed {
-        self.rows.push_json(object, number, self.rules.unknown_keys, self.rules)
+        self.rows.push_json(Span::within(object, object), number, self.rules.unknown_keys, self.rules)
     }
 
     /// Takes the object that starts the text as a row, and returns its length. It is the quick way into a message.
@@ -95,12 +95,10 @@ pub fn parser(text: &[u8]) -> Jiter<'_> {
 
 impl Rows {
     /// `outer_keys` takes the place of the rule for unknown keys at the top level.
-    pub fn push_json(&mut self, object: &[u8], number: u64, outer_keys: UnknownKeys, rules: JsonRules) -> Pushed {
-        if self
-            .record
-            .read_quickly(self.len(), object, outer_keys, rules)
-            .is_some_and(|rest| matches!(rest, b"" | b"\n" | b"\r\n"))
-        {
+    pub fn push_json(&mut self, span: Span, number: u64, outer_keys: UnknownKeys, rules: JsonRules) -> Pushed {
+        let (object, row) = (span.text(), self.len());
+        let rest = self.record.read_quickly(row, span.rest, outer_keys, rules);
+        if rest.is_some_and(|rest| span.rest.len() - rest.len() == object.trim_ascii_end().len()) {
             return self.end_row(Ok(()), number, object);
         }
         self.record.truncate(self.len());

@@ -21,20 +21,24 @@ pub struct Keys<T> {
 #[derive(Clone)]
 struct Entry<T> {
     bytes: Box<[u8]>,
-    /// Its first bytes with the closing quote, and which bits of a word they fill.
-    head: [u128; 2],
-    mask: [u128; 2],
+    /// What last stood between the value before and this key's value, such as `,"key":`.
+    lead: Lead,
     meaning: T,
     next: usize,
 }
 
+/// Up to 32 bytes, compared without a loop.
+#[derive(Clone, Default)]
+struct Lead {
+    bytes: [u128; 2],
+    mask: [u128; 2],
+    /// 0 if there is none.
+    len: usize,
+}
+
 impl<T> Entry<T> {
     fn new(bytes: &[u8], meaning: T) -> Self {
-        let (mut head, mut mask) = ([0; 32], [0; 32]);
-        for (at, &byte) in bytes.iter().chain(b"\"").take(head.len()).enumerate() {
-            (head[at], mask[at]) = (byte, 0xFF);
-        }
-        Self { bytes: bytes.into(), head: words(&head), mask: words(&mask), meaning, next: 0 }
+        Self { bytes: bytes.into(), lead: Lead::default(), meaning, next: 0 }
     }
 }
 
@@ -58,19 +62,29 @@ impl<T: Copy> Keys<T> {
         self.last = 0;
     }
 
-    /// The meaning and length of the key that usually comes next, if the text starts with it and its closing quote.
+    /// The meaning of the key that usually comes next and the length of its lead, if the text starts with that.
     #[inline(always)]
     pub fn predict(&mut self, text: &[u8]) -> Option<(T, usize)> {
         let index = self.entries[self.last].next;
-        let Entry { bytes, head, mask, meaning, .. } = &self.entries[index];
-        let matches = match text.first_chunk().map(words) {
-            Some(found) if bytes.len() < 32 => (found[0] ^ head[0]) & mask[0] | (found[1] ^ head[1]) & mask[1] == 0,
-            _ => text.strip_prefix(&**bytes).is_some_and(|rest| rest.starts_with(b"\"")),
-        };
-        (matches && index != 0).then(|| {
+        let Entry { lead: Lead { bytes, mask, len }, meaning, .. } = &self.entries[index];
+        let found = words(text.first_chunk()?);
+        ((found[0] ^ bytes[0]) & mask[0] | (found[1] ^ bytes[1]) & mask[1] == 0 && *len != 0).then(|| {
             self.last = index;
-            (*meaning, bytes.len())
+            (*meaning, *len)
         })
+    }
+
+    /// Notes the lead of `key`, which has just been found.
+    #[inline]
+    pub fn remember_lead(&mut self, key: &[u8], lead: &[u8]) {
+        let entry = &mut self.entries[self.last];
+        let is_new = (entry.lead.len, entry.lead.bytes[0] as u8) != (lead.len(), lead[0]);
+        if is_new && lead.len() <= 32 && *entry.bytes == *key {
+            let (mut bytes, mut mask) = ([0; 32], [0; 32]);
+            bytes[..lead.len()].copy_from_slice(lead);
+            mask[..lead.len()].fill(0xFF);
+            entry.lead = Lead { bytes: words(&bytes), mask: words(&mask), len: lead.len() };
+        }
     }
 
     /// `bytes` is the text between the key's quotes. `learn` gets the unescaped key, the first time that it is met.

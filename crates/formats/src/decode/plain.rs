@@ -16,6 +16,12 @@ pub struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
+    /// `part` must be a slice of `whole`.
+    #[inline(always)]
+    pub fn within(whole: &'a [u8], part: &[u8]) -> Self {
+        Self { rest: &whole[part.as_ptr().addr() - whole.as_ptr().addr()..], len: part.len() }
+    }
+
     #[inline(always)]
     pub fn text(self) -> &'a [u8] {
         &self.rest[..self.len]
@@ -68,17 +74,21 @@ impl Column {
         let guess = self.guess;
         let taken = match &mut self.values {
             Values::Text(strings) => run.offer(|span| strings.push(span)),
-            Values::Int(values) => run
-                .offer(|span| push(values, span.number().and_then(|plain| (plain.scale == 0).then_some(plain.digits)))),
-            &mut Values::Numeric(ref mut values, digits) => {
-                run.offer(|span| push(values, span.number().and_then(|plain| plain.to_numeric(digits))))
-            }
+            Values::Int(values) => run.offer(
+                #[inline(always)]
+                |span| push(values, span.number().and_then(|plain| (plain.scale == 0).then_some(plain.digits))),
+            ),
+            &mut Values::Numeric(ref mut values, digits) => run.offer(
+                #[inline(always)]
+                |span| push(values, span.number().and_then(|plain| plain.to_numeric(digits))),
+            ),
             &mut Values::BigNumeric(ref mut values, digits) => {
                 run.offer(|span| push(values, span.number().and_then(|plain| plain.to_bignumeric(digits))))
             }
-            Values::Date(values) => {
-                run.offer(|span| span.len == 10 && push(values, text::parse_date(span.text()).ok()))
-            }
+            Values::Date(values) => run.offer(
+                #[inline(always)]
+                |span| span.len == 10 && push(values, text::parse_date(span.text()).ok()),
+            ),
             Values::Micros(values, parse) => run.offer(|span| {
                 guess.is_none_or(|guess| guess.allows(temporal_form(span.text())))
                     && push(values, parse(span.text()).ok())

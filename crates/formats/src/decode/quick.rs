@@ -1,5 +1,7 @@
-//! A shortcut through the top level of a JSON row, where the parser would spend most of its time on keys that are
+//! A shortcut through the objects of a JSON row, where the parser would spend most of its time on keys that are
 //! known in advance. Any value but a plain one is handed to the parser, and so is a whole row in which anything is amiss.
+
+use bqferry_model::Type;
 
 use super::{
     column::{Column, Record, Values},
@@ -19,29 +21,35 @@ impl Record {
         unknown: UnknownKeys,
         rules: JsonRules,
     ) -> Option<&'a [u8]> {
-        let mut rest = after(b'{', text)?;
+        let (mut rest, mut mark) = (text, b'{');
         self.keys.start_object();
-        loop {
-            rest = after(b'"', rest)?;
-            let (index, length) = match self.keys.predict(rest) {
+        // Predicting the whole lead makes the place of each value a constant away from the end of the last.
+        while rest.first() == Some(&mark) {
+            let (index, lead) = match self.keys.predict(rest) {
                 Some(found) => found,
-                None => {
-                    let length = plain_string(rest).or_else(|| unescaped_string(rest))?;
-                    (self.keys.find(&rest[..length], |name| self.lookup.find(name)).ok()?, length)
-                }
+                None => self.read_lead(rest)?,
             };
-            rest = after(b':', &rest[length + 1..])?;
-            rest = rest.strip_prefix(b" ").unwrap_or(rest);
+            rest = &rest[lead..];
             let length = match index.map(|index| &mut self.columns[index]) {
                 Some(column) if column.len <= row => column.read_quickly(row, rest, rules)?,
                 None if unknown == UnknownKeys::Ignore => skip(rest)?,
                 _ => return None,
             };
-            match after(b',', &rest[length..]) {
-                Some(next) => rest = next,
-                None => return after(b'}', &rest[length..]).filter(|_| self.check_required(row..row + 1).is_ok()),
-            }
+            (rest, mark) = (&rest[length..], b',');
         }
+        after(b'}', rest).filter(|_| mark == b',' && self.check_required(row..row + 1).is_ok())
+    }
+
+    /// Reads from a brace or a comma up to a value. Returns the value's column and that length.
+    #[inline(never)]
+    fn read_lead(&mut self, text: &[u8]) -> Option<(Option<usize>, usize)> {
+        let rest = after(b'"', &text[1..])?;
+        let key = &rest[..plain_string(rest).or_else(|| unescaped_string(rest))?];
+        let index = self.keys.find(key, |name| self.lookup.find(name)).ok()?;
+        let rest = after(b':', &rest[key.len() + 1..])?;
+        let lead = &text[..text.len() - rest.strip_prefix(b" ").unwrap_or(rest).len()];
+        self.keys.remember_lead(key, lead);
+        Some((index, lead.len()))
     }
 }
 
@@ -56,6 +64,9 @@ impl Column {
                 Some((Kind::Number, Span { rest: text, len }, len))
             }
             [b'n', b'u', b'l', b'l', ..] if !matches!(self.values, Values::Json(_)) => return Some(4),
+            [b't', b'r', b'u', b'e', ..] => Some((Kind::Bool, Span { rest: text, len: 4 }, 4)),
+            [b'f', b'a', b'l', b's', b'e', ..] => Some((Kind::Bool, Span { rest: text, len: 5 }, 5)),
+            [b'{', b'"', ..] if matches!(self.ty, Type::Struct(_)) => return self.read_record(row, text, rules),
             _ => None,
         };
         match plain {
@@ -66,6 +77,15 @@ impl Column {
             }
             _ => self.read_by_parser(row, text, rules),
         }
+    }
+
+    #[inline(never)]
+    fn read_record(&mut self, row: usize, text: &[u8], rules: JsonRules) -> Option<usize> {
+        self.reach(row);
+        let Values::Record(record) = &mut self.values else { return None };
+        let rest = record.read_quickly(row, text, rules.unknown_keys, rules)?;
+        self.len += 1;
+        Some(text.len() - rest.len())
     }
 
     /// Every plain number is valid JSON, so these columns check the syntax as they parse.
@@ -133,10 +153,16 @@ fn unescaped_string(text: &[u8]) -> Option<usize> {
     memchr::memchr2(b'"', b'\\', text).filter(|&end| text[end] == b'"')
 }
 
-/// The length of the run of bytes from `-` to `9`.
+/// The length of the run of bytes from `-` to `9`. An exponent stays behind, and sends the row to the parser.
 #[inline(always)]
 fn number_length(text: &[u8]) -> usize {
-    let end = find(text, |word| word | word.wrapping_sub(0x2D * BYTES) | word.wrapping_add(0x46 * BYTES));
-    // An exponent belongs to the number, which then is not plain.
-    end + usize::from(matches!(text.get(end), Some(b'e' | b'E')))
+    const NARROW: u64 = BYTES as u64;
+    let short = text.first_chunk().map_or(0, |bytes| {
+        let word = u64::from_le_bytes(*bytes);
+        (word | word.wrapping_sub(0x2D * NARROW) | word.wrapping_add(0x46 * NARROW)) & (0x80 * NARROW)
+    });
+    match short {
+        0 => find(text, |word| word | word.wrapping_sub(0x2D * BYTES) | word.wrapping_add(0x46 * BYTES)),
+        found => found.trailing_zeros() as usize / 8,
+    }
 }

@@ -22,6 +22,7 @@ pub struct Encoder {
     /// Absent for the formats that store columns, whose writers take whole batches.
     rows: Option<RowEncoder>,
     spare_buffers: Mutex<Vec<Vec<u8>>>,
+    classic: bool,
 }
 
 /// A batch on its way into a file.
@@ -45,7 +46,12 @@ impl Encoder {
             Format::Avro => Some(RowEncoder::avro(fields, AvroCodec::Snappy, compression)),
             Format::Parquet | Format::Arrow => None,
         };
-        Ok(Self { kind, schema: schema.clone(), rows, spare_buffers: Mutex::default() })
+        Ok(Self { kind, schema: schema.clone(), rows, spare_buffers: Mutex::default(), classic: false })
+    }
+
+    /// Parquet without delta encoding, on which BigQuery's documentation is silent.
+    pub fn parquet_for_load(schema: &Schema) -> Result<Self> {
+        Ok(Self { classic: true, ..Self::new(Format::Parquet.into(), schema)? })
     }
 
     /// The batch must be in the Arrow form of the encoder's schema.
@@ -111,7 +117,7 @@ impl<W: Write + Send> FileWriter<W> {
                 Writer::Rows(out)
             }
             None if encoder.kind.format == Format::Parquet => {
-                Writer::Parquet(Box::new(ParquetWriter::new(&encoder.schema, sink(out)?, memory)?))
+                Writer::Parquet(Box::new(ParquetWriter::new(&encoder.schema, sink(out)?, memory, encoder.classic)?))
             }
             None => {
                 let writer = ipc::writer::FileWriter::try_new(sink(out)?, &arrow_form::schema(&encoder.schema));

@@ -23,6 +23,13 @@ impl LoadEncoder {
         }
     }
 
+    /// Whether BigQuery documents that a Parquet load keeps every value and name of these columns.
+    pub fn parquet_carries(schema: &Schema) -> bool {
+        use Type::*;
+        let is_doubtful = |ty: &Type| matches!(ty, BigNumeric(_) | Geography | Json | Interval | Range(_));
+        !schema.any(|field| is_doubtful(&field.ty) || !is_classic_name(&field.name))
+    }
+
     /// JSONL inside gzip, whatever the columns.
     pub fn json(schema: &Schema) -> Self {
         let rows = RowEncoder::json(&schema.fields, JsonDialect::Load, Some(Compression::Gzip));

@@ -231,9 +231,17 @@ impl Schema {
 
 /// Returns the number of columns, nested ones included.
 fn check_fields(fields: &[Field], parent: &str, depth: usize) -> Result<usize> {
-    if fields.is_empty() {
-        let owner = if depth == 0 { "the schema".into() } else { format!("column `{}`", parent.trim_end_matches('.')) };
-        return Err(Error::invalid(format!("{owner} has no fields")).remedy("give it at least one"));
+    match depth {
+        _ if !fields.is_empty() => {}
+        0 => {
+            return Err(
+                Error::invalid("there are no columns").remedy("if the input is empty, declare them with --schema")
+            );
+        }
+        _ => {
+            let owner = parent.trim_end_matches('.');
+            return Err(Error::invalid(format!("column `{owner}` has no fields")).remedy("give it at least one"));
+        }
     }
     let mut seen = HashMap::new();
     let mut count = fields.len();

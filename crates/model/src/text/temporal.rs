@@ -55,15 +55,22 @@ impl Civil {
     }
 }
 
+/// Eight digits at once: each byte is checked, then pairs become numbers.
+#[inline(always)]
+fn digit_pairs(text: [u8; 8]) -> Option<[u32; 4]> {
+    const BYTES: u64 = u64::MAX / 255;
+    let digits = u64::from_le_bytes(text) ^ (0x30 * BYTES);
+    let [a, _, b, _, c, _, d, _] = digits.wrapping_mul(10).wrapping_add(digits >> 8).to_le_bytes();
+    ((digits | digits.wrapping_add(0x76 * BYTES)) & (0x80 * BYTES) == 0).then_some([a, b, c, d].map(u32::from))
+}
+
 /// The unread rest of a value's text.
 pub(super) struct Scanner<'a>(pub &'a [u8]);
 
 impl Scanner<'_> {
     #[inline]
     pub fn skip(&mut self, byte: u8) -> bool {
-        let found = self.0.first() == Some(&byte);
-        self.0 = &self.0[usize::from(found)..];
-        found
+        self.0.strip_prefix(&[byte]).map(|rest| self.0 = rest).is_some()
     }
 
     #[inline]
@@ -100,33 +107,37 @@ impl Scanner<'_> {
 
     #[inline(always)]
     fn date(&mut self, shape: &'static str) -> Parsed<i32> {
-        if let [a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = *self.0 {
-            // All eight digits at once: each byte is checked, then pairs become numbers.
-            const BYTES: u64 = u64::MAX / 255;
-            let digits = u64::from_le_bytes([a, b, c, d, e, f, g, h]) ^ (0x30 * BYTES);
-            if (digits | digits.wrapping_add(0x76 * BYTES)) & (0x80 * BYTES) == 0 {
-                let [century, _, year, _, month, _, day, _] =
-                    (digits * 10 + (digits >> 8)).to_le_bytes().map(u32::from);
-                self.0 = rest;
-                return Civil { year: century * 100 + year, month, day }.to_days();
-            }
+        if let [a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = *self.0
+            && let Some([century, year, month, day]) = digit_pairs([a, b, c, d, e, f, g, h])
+        {
+            self.0 = rest;
+            return Civil { year: century * 100 + year, month, day }.to_days();
         }
         let mut civil = || Some(Civil { year: self.number(4, 4)?, month: self.part(b'-')?, day: self.part(b'-')? });
         civil().ok_or(shape)?.to_days()
     }
 
-    #[inline]
+    #[inline(always)]
     fn time(&mut self, shape: &'static str) -> Parsed<i64> {
-        let (hour, minute) = (self.number(1, 2).ok_or(shape)?, self.part(b':').ok_or(shape)?);
-        let (second, micros) =
-            if self.skip(b':') { (self.number(1, 2).ok_or(shape)?, self.fraction()?) } else { (0, 0) };
+        let (hour, minute, second, micros) = if let [a, b, b':', c, d, b':', e, f, ref rest @ ..] = *self.0
+            && let Some([hour, minute, second, _]) = digit_pairs([a, b, c, d, e, f, b'0', b'0'])
+        {
+            self.0 = rest;
+            (hour, minute, second, self.fraction()?)
+        } else {
+            let (hour, minute) = (self.number(1, 2).ok_or(shape)?, self.part(b':').ok_or(shape)?);
+            match self.skip(b':') {
+                true => (hour, minute, self.number(1, 2).ok_or(shape)?, self.fraction()?),
+                false => (hour, minute, 0, 0),
+            }
+        };
         if hour > 23 || minute > 59 || second > 59 {
             return Err("not a time of day");
         }
         Ok(i64::from(hour * 3600 + minute * 60 + second) * 1_000_000 + micros)
     }
 
-    #[inline]
+    #[inline(always)]
     fn datetime(&mut self) -> Parsed<i64> {
         let midnight = i64::from(self.date(NOT_A_MOMENT)?) * MICROS_PER_DAY;
         let has_time = self.skip(b'T') || self.skip(b' ') || self.skip(b't');
@@ -134,11 +145,11 @@ impl Scanner<'_> {
     }
 
     /// Microseconds east of UTC; all the rest of the text must be the zone.
-    #[inline]
+    #[inline(always)]
     fn zone(&mut self) -> Option<i64> {
         self.skip(b' ');
         let sign = match self.0 {
-            b"" | b"Z" | b"z" | b"UTC" | b"GMT" => return Some(0),
+            b"" | b"Z" | b"+00:00" | b"z" | b"UTC" | b"GMT" => return Some(0),
             [b'+', ..] => 1,
             [b'-', ..] => -1,
             _ => return None,

@@ -6,9 +6,9 @@ use bqferry_client::{Client, FileFormat, JobConfig, JobRef, Labels, LoadJob, Sub
 use bqferry_formats::{Format, encode::LoadEncoder};
 use bqferry_model::{Error, Result, Schema};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, stream};
 
-use super::{Chunks, Delivered, Delivery, encoded};
+use super::{Chunks, Delivered, Delivery, encoded, parquet};
 use crate::write::{
     Target,
     series::{Landed, Series},
@@ -45,14 +45,29 @@ pub struct HeldUpload {
     kept: Option<Vec<Bytes>>,
 }
 
-pub(super) async fn deliver(delivery: Delivery, job: LoadJob, series: Series, chunks: Chunks) -> Result<Delivered> {
-    let Delivery { client, schema, room, .. } = delivery;
-    let (encoder, config) = (Arc::new(encoder(job.source_format, &schema)), JobConfig::from(job));
+pub(super) async fn deliver(
+    delivery: Delivery,
+    mut job: LoadJob,
+    series: Series,
+    mut chunks: Chunks,
+) -> Result<Delivered> {
+    let Delivery { client, schema, mut room, .. } = delivery;
+    let may_be_parquet = job.source_format == FileFormat::Avro && LoadEncoder::parquet_carries(&schema);
+    let (head, is_large) =
+        if may_be_parquet { parquet::look_ahead(&mut chunks, room).await } else { Default::default() };
+    let chunks = stream::iter(head).chain(chunks);
+    let mut pieces = if is_large {
+        let group_bytes = room / 4;
+        (job, room) = (LoadJob::new(job.destination, FileFormat::Parquet, job.schema), room - group_bytes);
+        parquet::pieces(&schema, chunks, group_bytes)?.boxed()
+    } else {
+        let encoder = Arc::new(encoder(job.source_format, &schema));
+        stream::iter([Ok(encoder.header())]).chain(encoded(chunks, move |chunk| encoder.encode(&chunk.batch))).boxed()
+    };
+    let config = JobConfig::from(job);
     let labelled = config.clone().with_labels(series.labels(Role::Rows, None));
     let mut upload = client.upload_job(&series.next_job(), &labelled, room);
     let (mut kept, mut size) = (Some(Vec::new()), 0);
-    let header = futures::stream::iter([Ok(encoder.header())]);
-    let mut pieces = header.chain(encoded(chunks, move |chunk| encoder.encode(&chunk.batch)));
     while let Some(piece) = pieces.next().await.transpose()? {
         size += piece.len() as u64;
         check_size(size)?;

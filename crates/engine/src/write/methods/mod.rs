@@ -3,6 +3,7 @@
 mod gcs;
 mod insert;
 pub mod load;
+mod parquet;
 pub mod storage;
 
 use std::{
@@ -117,7 +118,7 @@ type Chunks = ReceiverStream<Chunk>;
 
 /// Encodes on the pool, in source order.
 fn encoded<T: Send + 'static>(
-    chunks: Chunks,
+    chunks: impl Stream<Item = Chunk> + Send + Unpin,
     encode: impl Fn(Chunk) -> T + Send + Sync + 'static,
 ) -> impl Stream<Item = T> + Send + Unpin {
     let encode = Arc::new(encode);

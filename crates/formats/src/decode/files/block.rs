@@ -5,7 +5,7 @@ use std::{ops::ControlFlow, sync::Arc};
 use bqferry_model::{Chunk, Positions, Result, Unit};
 
 use super::{csv::Mapping, cutter::Piece, framing::Framing, plan::Plan, typed::Part};
-use crate::decode::{Conformer, Pushed};
+use crate::decode::{Conformer, Pushed, plain::Span};
 
 pub struct Block {
     pub(super) source: Arc<str>,
@@ -53,7 +53,7 @@ impl Block {
             })?,
             Work::Json(piece, framing) => plan.with_rows(|rows| {
                 let flow = framing.each_row(&piece, |text, line| {
-                    match rows.push_json(text, line, plan.outer_keys, plan.json_rules) {
+                    match rows.push_json(Span::within(&piece.text, text), line, plan.outer_keys, plan.json_rules) {
                         Pushed::Misfit => ControlFlow::Break(()),
                         _ => ControlFlow::Continue(()),
                     }

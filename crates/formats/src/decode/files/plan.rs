@@ -64,7 +64,7 @@ impl Plan {
 
     /// More for many columns, which cost something in each block, and less where short rows become wide ones.
     pub fn block_bytes(&self, bytes_per_row: usize) -> usize {
-        let wanted = (self.schema.fields.len() << 12).clamp(BLOCK_BYTES, 4 * BLOCK_BYTES);
+        let wanted = (self.row_width << 9).clamp(BLOCK_BYTES, 4 * BLOCK_BYTES);
         let most_rows = 4 * wanted / (self.row_width + 8);
         wanted.min(most_rows.saturating_mul(bytes_per_row)).max(1 << 12)
     }

@@ -30,9 +30,19 @@ const DICTIONARY_BYTES: usize = 1 << 20;
 /// After a dictionary has failed, so many row groups go without trying one.
 const GROUPS_BETWEEN_TRIALS: usize = 8;
 
+#[derive(Clone, Copy)]
+pub struct PageRules {
+    /// A page ends once it has this many.
+    pub values: usize,
+    /// Keeps to the encodings of Parquet's first version.
+    pub classic: bool,
+}
+
 pub struct ChunkWriter<S: Store> {
     column: ColumnDescPtr,
     page_values: usize,
+    /// For pages without a dictionary.
+    encoding: Encoding,
     groups_until_trial: usize,
     /// Present while new values go into it.
     dictionary: Option<Dictionary<S>>,
@@ -75,11 +85,11 @@ pub trait AnyChunkWriter: Send {
 }
 
 impl<S: Store> ChunkWriter<S> {
-    /// A page ends once it has `page_values` values.
-    pub fn new(column: ColumnDescPtr, page_values: usize) -> Self {
+    pub fn new(column: ColumnDescPtr, rules: PageRules) -> Self {
+        let encoding = if rules.classic { Encoding::PLAIN } else { S::ENCODING };
         let dictionary = S::SUITS_DICTIONARY.then(Dictionary::new);
         let (bounds, open, done) = Default::default();
-        Self { column, page_values, groups_until_trial: 0, dictionary, bounds, open, done }
+        Self { column, page_values: rules.values, encoding, groups_until_trial: 0, dictionary, bounds, open, done }
     }
 
     /// Adds whole rows; `values` gives those of a stretch of the column.
@@ -127,13 +137,14 @@ impl<S: Store> ChunkWriter<S> {
             }
             match &self.dictionary {
                 Some(dictionary) => write_indices(&open.indices, dictionary.entries.len(), body),
+                None if self.encoding == Encoding::PLAIN => open.values.write_plain(column, body),
                 None => open.values.write_page(column, body),
             }
         })?;
         let page = Page::DataPage {
             buf,
             num_values: open.slots as u32,
-            encoding: if self.dictionary.is_some() { Encoding::RLE_DICTIONARY } else { S::ENCODING },
+            encoding: if self.dictionary.is_some() { Encoding::RLE_DICTIONARY } else { self.encoding },
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
@@ -155,7 +166,7 @@ impl<S: Store> ChunkWriter<S> {
         let Some(Dictionary { entries, .. }) = &self.dictionary else { return };
         let OpenPage { indices, values, .. } = &mut self.open;
         let hardly_repeats = entries.len() * 16 >= indices.len() * 15;
-        if !hardly_repeats && S::ENCODING == Encoding::PLAIN {
+        if !hardly_repeats && self.encoding == Encoding::PLAIN {
             return;
         }
         values.extend(indices.iter().map(|&index| entries.get(index as usize)));

@@ -22,7 +22,7 @@ use parquet::{
 use rayon::prelude::*;
 
 use self::{
-    chunk::{AnyChunkWriter, ChunkWriter},
+    chunk::{AnyChunkWriter, ChunkWriter, PageRules},
     footer::Output,
     levels::Levels,
     store::{ByteArrays, FixedValues},
@@ -57,7 +57,7 @@ enum Node {
 }
 
 impl<W: Write + Send> ParquetWriter<W> {
-    pub fn new(schema: &Schema, out: W, memory: usize) -> Result<Self> {
+    pub fn new(schema: &Schema, out: W, memory: usize, classic: bool) -> Result<Self> {
         let arrow_schema = arrow_form::schema(schema);
         // Coercion gives the items of lists the standard's name, `element`.
         let descriptor = ArrowSchemaConverter::new().with_coerce_types(true).convert(&arrow_schema).map_err(error)?;
@@ -67,7 +67,11 @@ impl<W: Write + Send> ParquetWriter<W> {
             .map_err(error)?;
         // Open pages get about a quarter of the memory.
         let page_values = (memory / 32 / descriptor.num_columns().max(1)).clamp(PAGE_VALUES / 16, PAGE_VALUES);
-        let nodes = nodes(&schema.fields, &mut file.schema_descr().columns().iter(), page_values);
+        let nodes = nodes(
+            &schema.fields,
+            &mut file.schema_descr().columns().iter(),
+            PageRules { values: page_values, classic },
+        );
         Ok(Self { file, fields: schema.fields.clone(), nodes, memory, page_values, group_rows: 0 })
     }
 
@@ -106,19 +110,19 @@ impl<W: Write + Send> ParquetWriter<W> {
     }
 }
 
-fn nodes(fields: &[Field], leaves: &mut slice::Iter<ColumnDescPtr>, page_values: usize) -> Vec<Node> {
+fn nodes(fields: &[Field], leaves: &mut slice::Iter<ColumnDescPtr>, rules: PageRules) -> Vec<Node> {
     let node = |field: &Field| match &field.ty {
-        Type::Struct(children) => Node::Group(nodes(children, leaves, page_values)),
-        Type::Range(of) => Node::Group(nodes(&arrow_form::range_bounds(*of), leaves, page_values)),
+        Type::Struct(children) => Node::Group(nodes(children, leaves, rules)),
+        Type::Range(of) => Node::Group(nodes(&arrow_form::range_bounds(*of), leaves, rules)),
         ty => {
             let column = leaves.next().expect("each scalar field is a leaf").clone();
             match column.physical_type() {
-                Physical::BOOLEAN => Node::Bool(ChunkWriter::new(column, page_values)),
-                Physical::INT32 | Physical::INT64 => Node::Int(ChunkWriter::new(column, page_values)),
-                Physical::DOUBLE => Node::Float(ChunkWriter::new(column, page_values)),
-                Physical::BYTE_ARRAY => Node::Bytes(ChunkWriter::new(column, page_values)),
-                _ if matches!(ty, Type::Numeric(_)) => Node::Numeric(ChunkWriter::new(column, page_values)),
-                _ => Node::BigNumeric(ChunkWriter::new(column, page_values)),
+                Physical::BOOLEAN => Node::Bool(ChunkWriter::new(column, rules)),
+                Physical::INT32 | Physical::INT64 => Node::Int(ChunkWriter::new(column, rules)),
+                Physical::DOUBLE => Node::Float(ChunkWriter::new(column, rules)),
+                Physical::BYTE_ARRAY => Node::Bytes(ChunkWriter::new(column, rules)),
+                _ if matches!(ty, Type::Numeric(_)) => Node::Numeric(ChunkWriter::new(column, rules)),
+                _ => Node::BigNumeric(ChunkWriter::new(column, rules)),
             }
         }
     };

@@ -135,7 +135,14 @@ impl Mapping {
             let Some(index) = name.as_ref().and_then(|name| lookup.find(name)) else { return Slot::Unselected };
             let is_whole = plan.schema.fields[index].ty == Type::Int64;
             let plain = is_whole || plan.spellings[index].is_none_or(|spelling| spelling.trusts_points());
-            if plain && plan.options.null_text.is_empty() { Slot::Plain(index) } else { Slot::Spelled(index) }
+            // Only a marker with a digit could pass for a plain number or date.
+            let has_digits = plan.spellings[index].is_some() && plan.schema.fields[index].ty != Type::Float64;
+            let is_distinct = |marker: &String| has_digits && !marker.contains(|c: char| c.is_ascii_digit());
+            if plain && plan.options.null_text.iter().all(is_distinct) {
+                Slot::Plain(index)
+            } else {
+                Slot::Spelled(index)
+            }
         };
         Self { slots: layout.names[..layout.width()].iter().map(slot).collect(), layout }
     }
@@ -212,8 +219,7 @@ impl Run for Downwards<'_> {
     fn offer(self, mut take: impl FnMut(Span) -> bool) -> usize {
         let (mut at, mut taken) = (0, 0);
         while let Some(cell) = self.cells.get(at) {
-            let rest = &self.text[cell.raw.as_ptr().addr() - self.text.as_ptr().addr()..];
-            if cell.raw.is_empty() || cell.quoting == Quoting::Escaped || !take(Span { rest, len: cell.raw.len() }) {
+            if cell.raw.is_empty() || cell.quoting == Quoting::Escaped || !take(Span::within(self.text, cell.raw)) {
                 break;
             }
             (at, taken) = (at + self.width, taken + 1);
