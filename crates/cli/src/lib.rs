@@ -34,7 +34,8 @@ enum Exit {
     Different = 3,
 }
 
-pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+/// Not generic, or each binary would compile all of the commands again.
+pub fn run(args: Vec<OsString>) -> u8 {
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(usage) => {

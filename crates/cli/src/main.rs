@@ -4,5 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    bqferry::run(std::env::args_os()).into()
+    bqferry::run(std::env::args_os().collect()).into()
 }

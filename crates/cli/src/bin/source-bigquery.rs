@@ -4,5 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    bqferry::run(["bqferry".into(), "airbyte".into()].into_iter().chain(std::env::args_os().skip(1))).into()
+    bqferry::run(["bqferry".into(), "airbyte".into()].into_iter().chain(std::env::args_os().skip(1)).collect()).into()
 }
