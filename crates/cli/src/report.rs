@@ -80,6 +80,7 @@ impl Report {
             ("rejected", &meter.rows_rejected),
             ("filtered", &meter.rows_filtered),
             ("superseded", &meter.rows_superseded),
+            ("changed", &meter.rows_changed),
         ];
         if self.json {
             let mut summary = json!({"rows_read": meter.rows_read.get(), "rows_written": meter.rows_written.get()});

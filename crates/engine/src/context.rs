@@ -40,6 +40,8 @@ pub struct Meter {
     pub rows_filtered: Counter,
     /// Replaced by a later row with the same key.
     pub rows_superseded: Counter,
+    /// By a user's own statement.
+    pub rows_changed: Counter,
     pub bytes_billed: Counter,
     /// How many rows the source is thought to hold; 0 when there is no telling.
     pub rows_expected: Counter,

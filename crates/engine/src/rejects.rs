@@ -62,7 +62,7 @@ impl Rejects {
             match self.options.max_rejects {
                 None if self.file.is_none() => return Err((&reject).into()),
                 Some(most) if self.count > most => {
-                    return Err(Error::invalid(format!("more than {most} rows are bad; the last is {reject}"))
+                    return Err(Error::invalid(format!("the bad rows are more than {most}; the last is {reject}"))
                         .remedy("mend the rows, or raise --max-rejects"));
                 }
                 _ if self.file.is_none() => self.context.notice(format_args!("left out {reject}; the row is {row}")),

@@ -83,12 +83,12 @@ impl Chunk {
         Ok(self)
     }
 
-    /// Keeps at most the first `rows` rows, and the rejects that came before the first row cut off.
+    /// Keeps at most the first `rows` rows. If there are that many, the rejects after them go too.
     #[must_use]
     pub fn truncate(mut self, rows: usize) -> Self {
-        if rows < self.rows() {
-            let cut = self.positions.number(rows);
-            self.rejects.retain(|reject| reject.position.number < cut);
+        if rows <= self.rows() {
+            let last = rows.checked_sub(1).map_or(0, |row| self.positions.number(row));
+            self.rejects.retain(|reject| reject.position.number < last);
             self.batch = self.batch.slice(0, rows);
             self.deletes = self.deletes.map(|deletes| deletes.slice(0, rows));
         }

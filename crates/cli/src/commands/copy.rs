@@ -62,11 +62,18 @@ pub async fn run(job: &CopyJob, context: &Context, report: &Report) -> Result<Ex
     };
     match &copied.difference {
         Some(difference) => report.error(&Error::failed(format!("--verify found a difference: {difference}"))),
-        None if verify => sentence += " and verified them",
+        None if copied.checked => sentence += " and verified them",
+        None if verify => {
+            report.notice("this attempt wrote nothing for --verify to check; `bqferry verify` compares two places")
+        }
         None => {}
     }
     let exit = if copied.difference.is_some() { Exit::Different } else { Exit::Done };
-    report.summary(&context.meter, &sentence, if verify { json!({"verified": exit == Exit::Done}) } else { json!({}) });
+    report.summary(
+        &context.meter,
+        &sentence,
+        if verify { json!({"verified": copied.checked && exit == Exit::Done}) } else { json!({}) },
+    );
     copied.finish().await.map(|()| exit)
 }
 

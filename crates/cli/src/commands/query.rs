@@ -68,12 +68,11 @@ impl Args {
             let planned = Source::plan(context, Origin::Query { sql, project }, &source).await?;
             let mut rows = planned.open(context, &source, Demand::default()).await?;
             let shown = show(context, &mut rows).await;
-            let verb = if rows.schema().fields.is_empty() { "Changed" } else { "Got" };
             rows.close().await;
             shown?;
             report.summary(
                 &context.meter,
-                &format!("{verb} {}", report::rows(context.meter.rows_written.get())),
+                &format!("Got {}", report::rows(context.meter.rows_written.get())),
                 json!({}),
             );
             return Ok(Exit::Done);

@@ -21,8 +21,9 @@ fn a_statement_reports_the_rows_that_it_changed_and_a_mistake_its_cause() {
     let bed = Bed::new();
     assert_eq!(bed.args(&["query", "CREATE TABLE p.d.t (id INT64)"]).succeeds().stdout, "");
     let inserted = bed.args(&["query", "INSERT p.d.t VALUES (1), (2)", "--json"]).succeeds();
-    assert_eq!((inserted.stdout.as_str(), &inserted.summary()["rows_written"]), ("", &json!(2)));
+    assert_eq!((inserted.stdout.as_str(), &inserted.summary()["rows_changed"]), ("", &json!(2)));
     bed.args(&["query", "DELETE p.d.t WHERE TRUE", "--dry-run"]).succeeds();
+    bed.args(&["query", "DELETE p.d.t WHERE TRUE", "out.csv"]).exits(2).says(&["gives no rows"]);
     assert_eq!(bed.rows("bq://p/d/t"), ["1", "2"]);
     bed.args(&["query", "SELECT nope FROM p.d.t"]).exits(2).says(&["nope"]);
 }
@@ -89,7 +90,7 @@ fn verify_ignores_order_and_spelling_and_shows_the_rows_that_differ() {
         assert!(changed.contains(phrase), "{changed}");
     }
     for (text, phrase) in [
-        ("id,pay\n1,2\n2,1.5\n", "2 rows are only in"),
+        ("id,pay\n1,2\n2,1.5\n", "only in - (2)"),
         ("id,pay\n1,1.5\n2,2\n2,2\n", "has 3"),
         ("id,pay\n1,1.5\n2,2\nx,1\n", "line 4"),
         ("id\n1\n2\n", "`pay` is only in bq://p/d/t"),
@@ -114,6 +115,12 @@ fn copy_verify_checks_the_runs_own_rows() {
         "bq://p/d/t t.avro",
     ] {
         assert_eq!(bed.run(&format!("copy {line} --verify --json")).succeeds().summary()["verified"], true, "{line}");
+    }
+    for checked in [true, false] {
+        assert_eq!(
+            bed.run("copy a.csv bq://p/d/u --run-id x --verify --json").succeeds().summary()["verified"],
+            checked
+        );
     }
     bed.set(json!({"discard": true}));
     bed.run_with_input("copy - bq://p/d/t --format csv --verify", "id,v\n9,z\n")

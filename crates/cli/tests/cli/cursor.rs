@@ -181,6 +181,30 @@ fn another_filter_never_passes_over_older_rows_in_silence() {
 }
 
 #[test]
+fn an_overwrite_voids_the_position_and_one_with_the_cursor_sets_it_anew() {
+    for to in ["out/", "bq://p/d/mirror"] {
+        let bed = scans();
+        let run = |options: &str| bed.run(&format!("copy bq://p/d/t {to} {options}"));
+        run("--cursor at --run-id same").succeeds();
+        scan(&bed, 3, "07:00:00");
+        run("--mode overwrite").succeeds();
+        run("--cursor at").exits(2).says(&["overwritten", "--mode overwrite"]);
+        run("--cursor at --mode overwrite").succeeds();
+        scan(&bed, 4, "08:00:00");
+        run("--cursor at --run-id same").succeeds();
+        assert_eq!(bed.rows(&format!("{to} --select id")), ["1", "2", "3", "4"]);
+    }
+}
+
+#[test]
+fn in_an_upsert_the_highest_cursor_wins_its_key() {
+    let bed = Bed::new();
+    bed.sql("CREATE TABLE p.d.t (id INT64, version INT64); INSERT p.d.t VALUES (1, 5), (1, 2), (2, 1), (2, 3)");
+    bed.run("copy bq://p/d/t bq://p/d/latest --cursor version --mode upsert --key id --verify").succeeds();
+    assert_eq!(bed.rows("bq://p/d/latest"), ["1,5", "2,3"]);
+}
+
+#[test]
 fn into_a_pipe_the_position_moves_only_at_a_clean_end() {
     let bed = scans();
     bed.set(json!({"rows_per_reply": 1, "read_streams": 1}));
@@ -208,7 +232,8 @@ fn options_that_would_lose_rows_are_refused() {
     bed.sql("CREATE TABLE p.d.docs (doc JSON)");
     for (line, phrase) in [
         ("copy bq://p/d/t out/ --cursor at --limit 1", "--limit"),
-        ("copy bq://p/d/t out/ --cursor at --mode overwrite", "only the new ones"),
+        ("copy bq://p/d/t out/ --cursor at --mode overwrite --follow", "only the new ones"),
+        ("copy bq://p/d/t - --cursor at --state s --follow --format csv", "JSONL"),
         ("copy bq://p/d/t - --cursor at", "--state"),
         ("copy bq://p/d/t out/ --follow", "--cursor"),
         ("copy bq://p/d/t out/ --cursor nope", "no column `nope`"),

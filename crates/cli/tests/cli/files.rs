@@ -45,13 +45,61 @@ fn a_run_id_makes_a_repeat_into_a_folder_harmless() {
 }
 
 #[test]
+fn a_run_id_refuses_other_input_of_the_same_size() {
+    let bed = Bed::new();
+    for destination in ["out/", "bq://p/d/t"] {
+        let line = format!("copy in.csv {destination} --run-id once");
+        bed.write("in.csv", "id\n1\n");
+        bed.run(&line).succeeds();
+        bed.write("in.csv", "id\n2\n");
+        bed.run(&line).exits(2).says(&["--run-id"]);
+    }
+}
+
+#[test]
+fn an_empty_input_adds_nothing_and_empties_nothing_unasked() {
+    let bed = Bed::new();
+    bed.write("in.csv", "id\n1\n");
+    bed.write("header.csv", "id\n");
+    for destination in ["bq://p/d/t", "out/", "out.csv"] {
+        bed.run(&format!("copy in.csv {destination}")).succeeds();
+        bed.run(&format!("copy header.csv {destination} --mode overwrite")).exits(2).says(&["--allow-empty"]);
+        assert_eq!(bed.rows(destination), ["1"]);
+    }
+    for options in ["", "--format csv", "--mode upsert --key id"] {
+        bed.run_with_input(&format!("copy - bq://p/d/t {options}"), "").succeeds();
+    }
+    assert_eq!(bed.rows("bq://p/d/t"), ["1"]);
+    bed.run_with_input("copy - bq://p/d/t --mode overwrite --allow-empty", "[]").succeeds();
+    assert_eq!(bed.rows("bq://p/d/t").len(), 0);
+}
+
+#[test]
+fn an_input_in_another_format_is_not_taken_for_an_empty_one() {
+    let bed = Bed::new();
+    for destination in ["-", "out.csv", "bq://p/d/t"] {
+        bed.run_with_input(&format!("copy - {destination}"), "id,name\n1,a\n").exits(2).says(&["line 1", "--format"]);
+    }
+}
+
+#[test]
+fn an_upsert_refuses_files_that_would_erase_each_others_columns() {
+    let bed = Bed::new();
+    bed.sql("CREATE TABLE p.d.t AS SELECT 1 AS id, 'a' AS a, 'b' AS b");
+    bed.write("a.csv", "id,a\n1,A\n");
+    bed.write("b.jsonl", r#"{"id": 2, "b": "B"}"#);
+    bed.run("copy a.csv b.jsonl bq://p/d/t --mode upsert --key id").exits(2).says(&["b.jsonl lacks the column `a`"]);
+    assert_eq!(bed.rows("bq://p/d/t"), ["1,a,b"]);
+}
+
+#[test]
 fn hive_folders_hold_their_column_and_give_it_back() {
     let bed = Bed::new();
     bed.sql("CREATE TABLE p.d.t (id INT64, day DATE, tag STRING)");
-    bed.sql("INSERT p.d.t VALUES (1, '2025-01-01', '../x'), (2, '2025-01-01', ''), (3, NULL, '007')");
+    bed.sql("INSERT p.d.t VALUES (1, '2025-01-01', '1.50'), (2, '2025-01-01', ''), (3, NULL, 'NA')");
     bed.run("copy bq://p/d/t out/ --partition-by day,tag --verify").succeeds();
-    assert_eq!(bed.list("out"), ["day=2025-01-01", "day=__HIVE_DEFAULT_PARTITION__"]);
-    assert_eq!(bed.list("out/day=2025-01-01"), ["tag=", "tag=..%2Fx"]);
+    assert_eq!(bed.list("out"), ["_bqferry_partitions.json", "day=2025-01-01", "day=__HIVE_DEFAULT_PARTITION__"]);
+    assert_eq!(bed.list("out/day=2025-01-01"), ["tag=", "tag=1.50"]);
     bed.run("copy out/ bq://p/d/back").succeeds();
     assert_eq!(bed.run("schema bq://p/d/back").stdout, bed.run("schema bq://p/d/t").stdout);
     bed.run("verify bq://p/d/back bq://p/d/t").succeeds();
@@ -112,6 +160,8 @@ fn the_first_bad_row_stops_the_run_unless_rejects_are_kept() {
     bed.run("copy in.csv bq://p/d/t").exits(2).says(&["in.csv, line 3", "`id`", "\"1.5\"", "--rejects"]);
     bed.run("copy in.csv bq://p/d/t --rejects few.jsonl --max-rejects 1").exits(2).says(&["line 4", "--max-rejects"]);
     assert_eq!(bed.rows("bq://p/d/t").len(), 0);
+    bed.sql("CREATE TABLE p.d.u (id INT64, day DATE)");
+    bed.run("copy in.csv bq://p/d/u --limit 1").succeeds();
 
     let summary = bed.run("copy in.csv bq://p/d/t --rejects bad.jsonl --json").succeeds().summary();
     assert_eq!([&summary["rows_read"], &summary["rows_written"], &summary["rows_rejected"]], [3, 1, 2]);
@@ -128,6 +178,10 @@ fn places_that_make_no_sense_are_explained() {
         ("copy none.csv -", "cannot open none.csv"),
         ("copy *.jsonl -", "no file at"),
         ("copy in.csv out", "--format"),
+        ("copy in.csv part-*.csv", "pattern"),
+        ("copy in.csv out.csv --rejects in.csv", "named twice"),
+        ("copy in.csv out.csv --state out.csv", "named twice"),
+        ("copy in.csv in.csv --dry-run", "already exists"),
         ("copy in.csv s3://b/x.csv", "not a place"),
         ("copy in.csv bq://p/d", "names no table"),
         ("copy in.csv bq://p/none/t", "--location"),

@@ -65,7 +65,11 @@ fn an_export_killed_at_random_points_ends_with_each_row_once() {
         }
         bed.run(&line).succeeds();
         assert_eq!(bed.rows("out/ --select id"), ids(400), "{path}");
-        assert!(bed.list("out").iter().all(|name| !name.starts_with(['.', '_'])), "{:?}", bed.list("out"));
+        assert!(
+            bed.list("out").iter().all(|name| !name.starts_with('.') && !name.contains("state")),
+            "{:?}",
+            bed.list("out")
+        );
         assert_eq!(bed.get("/storage/v1/b?project=p")["items"].as_array().map_or(0, Vec::len), 0);
     }
 }

@@ -1,5 +1,6 @@
 //! `copy`: one source, one destination, each row once.
 
+mod check;
 mod state;
 mod to_files;
 mod to_table;
@@ -78,7 +79,9 @@ pub struct CopyJob {
 #[derive(Default)]
 #[must_use]
 pub struct Copied {
-    /// What `--verify` found.
+    /// Whether `--verify` had rows of this run to read back.
+    pub checked: bool,
+    /// What it found.
     pub difference: Option<Difference>,
     /// The rows are those of an interrupted run's snapshot.
     continued: bool,
@@ -106,13 +109,14 @@ impl CopyJob {
     pub async fn run(&self, context: &Context) -> Result<Copied> {
         self.check()?;
         let mut copied = self.once(context).await?;
-        if copied.continued && copied.difference.is_none() && self.options.increment.is_on() {
+        if copied.continued && copied.difference.is_none() && self.options.increment.is_on() && !self.refreshes() {
             copied.finish().await?;
             copied = self.once(context).await?;
         }
         let interval = self.options.interval.map_or(Duration::from_secs(60), |span| span.0);
         while self.options.follow && copied.difference.is_none() {
-            std::mem::take(&mut copied).finish().await?;
+            let checked = copied.checked;
+            std::mem::replace(&mut copied, Copied { checked, ..Copied::default() }).finish().await?;
             if context.stop.run_until_cancelled(tokio::time::sleep(interval)).await.is_none() {
                 break;
             }
@@ -133,6 +137,7 @@ impl CopyJob {
     pub async fn preview(&self, context: &Context) -> Result<Preview> {
         self.check()?;
         let source = self.find_source(context).await?;
+        self.check_source(context, &source).await?;
         let mut preview = match &source {
             Source::BigQuery(plan) => {
                 let estimate = plan.estimate(context).await?;
@@ -145,44 +150,34 @@ impl CopyJob {
         }
         preview.lines.push(match &self.destination {
             Place::Table(table) => to_table::describe(self, context, source, table).await?,
-            _ => to_files::describe(self).await?,
+            _ => to_files::describe(self, context).await?,
         });
         Ok(preview)
     }
 
     async fn once(&self, context: &Context) -> Result<Copied> {
+        let source = self.find_source(context).await?;
+        self.check_source(context, &source).await?;
         let mut rejects = Rejects::open(context, &self.options.rejects)?;
         match &self.destination {
-            Place::Table(table) => to_table::copy(self, context, table, &mut rejects).await,
-            _ => to_files::copy(self, context, &mut rejects).await,
+            Place::Table(table) => to_table::copy(self, context, source, table, &mut rejects).await,
+            _ => to_files::copy(self, context, source, &mut rejects).await,
         }
     }
 
-    fn check(&self) -> Result<()> {
-        let CopyOptions { source, increment, follow, state, write, .. } = &self.options;
-        let from_table = matches!(&self.source, CopySource::Places(places) if matches!(places[..], [Place::Table(_)]));
-        let keeps_rows = self.destination.is_folder() || matches!(self.destination, Place::Table(_));
-        let replaces = matches!(write.mode, WriteMode::Overwrite | WriteMode::ReplacePartitions);
-        let refuse = |cause: &str, remedy: &str| Err(Error::invalid(cause).remedy(remedy));
-        if !increment.is_on() {
-            return match *follow || increment.lookback.is_some() {
-                true => refuse("nothing tells which rows are new", "add --cursor COLUMN"),
-                false => Ok(()),
-            };
-        }
-        if !from_table {
-            refuse("--cursor and --changes need a table or a view as the source", "leave them out")
-        } else if source.read.rows.limit.is_some() {
-            refuse("with --limit the position would move past rows that were never read", "leave out --limit")
-        } else if keeps_rows && replaces {
-            refuse("this --mode would replace the earlier rows with only the new ones", "use append or upsert")
-        } else if !keeps_rows && state.is_none() {
-            refuse("a file or a pipe has no place for the position", "add --state FILE, or copy into a folder")
-        } else if *follow && !keeps_rows && !self.destination.is_stream() {
-            refuse("--follow cannot add to one file", "copy into a folder, a table or a pipe")
-        } else {
-            Ok(())
-        }
+    /// Whether the destination adds each run's rows to the earlier ones.
+    fn keeps_rows(&self) -> bool {
+        self.destination.is_folder() || matches!(self.destination, Place::Table(_))
+    }
+
+    /// Whether it replaces all that earlier runs have copied, so that their positions no longer hold.
+    fn refreshes(&self) -> bool {
+        self.keeps_rows() && self.options.write.mode == WriteMode::Overwrite
+    }
+
+    /// A position already makes a repeat harmless.
+    fn run_id(&self) -> Option<&str> {
+        self.options.run_id.as_deref().filter(|_| !self.options.increment.is_on())
     }
 
     async fn find_source(&self, context: &Context) -> Result<Source> {

@@ -1,6 +1,6 @@
 //! What a copy into files remembers between runs. This is a stored format; see `docs/stored-formats.md`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bqferry_model::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,10 @@ pub struct State {
     marks: BTreeMap<String, Mark>,
     /// The filter, if any, under which each mark was made.
     scopes: BTreeMap<String, String>,
-    /// The latest `--run-id`s that have ended.
-    pub finished: Vec<String>,
+    /// The marks whose rows an overwrite has replaced.
+    stale: BTreeSet<String>,
+    /// The latest `--run-id`s that have ended, each with a hash of its input.
+    pub finished: Vec<[String; 2]>,
     pub run: Option<OpenRun>,
 }
 
@@ -97,6 +99,12 @@ impl State {
     /// A mark made under one filter says nothing of the older rows that another one matches.
     pub fn mark(&self, position: &Position) -> Result<Option<Mark>> {
         let Some(mark) = self.marks.get(&position.name) else { return Ok(None) };
+        if self.stale.contains(&position.name) {
+            return Err(Error::invalid(
+                "the destination has been overwritten since the last run, so its position would repeat rows",
+            )
+            .remedy("add --mode overwrite once, which copies everything and sets the position anew"));
+        }
         match self.scopes.get(&position.name).map_or("", String::as_str) {
             scope if scope == position.scope || position.may_change_scope => Ok(Some(mark.clone())),
             scope => Err(Error::invalid(format!(
@@ -111,12 +119,21 @@ impl State {
     pub fn set_mark(&mut self, position: &Position, mark: Mark) {
         self.marks.insert(position.name.clone(), mark);
         self.scopes.insert(position.name.clone(), position.scope.clone());
+        self.stale.remove(&position.name);
+    }
+
+    pub fn void_marks(&mut self) {
+        self.stale = self.marks.keys().cloned().collect();
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string(self).expect("a state is plain data")
     }
 
     /// The state of a table destination, which holds one mark.
     pub fn of_mark(position: &Position, mark: Mark) -> String {
         let mut state = Self { version: VERSION, ..Self::default() };
         state.set_mark(position, mark);
-        serde_json::to_string(&state).expect("a state is plain data")
+        state.to_text()
     }
 }

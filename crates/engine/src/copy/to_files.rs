@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bqferry_formats::{FileKind, encode::Encoder};
 use bqferry_model::{Chunk, Error, Result, Schema};
 use futures::FutureExt;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Copied, CopyJob,
@@ -23,7 +24,10 @@ use crate::{
 const STATE_NAME: &str = "_bqferry_state.json";
 const PART_BYTES: u64 = 512 << 20;
 
-pub async fn describe(job: &CopyJob) -> Result<String> {
+pub async fn describe(job: &CopyJob, context: &Context) -> Result<String> {
+    if !job.destination.is_folder() {
+        Location::new(context, &job.destination)?.check_free(job.options.write.mode == WriteMode::Overwrite).await?;
+    }
     let replacing = if job.options.write.mode == WriteMode::Overwrite { ", replacing what is there" } else { "" };
     Ok(format!("write {} to {}{replacing}", check(job)?, job.destination))
 }
@@ -52,10 +56,9 @@ fn check(job: &CopyJob) -> Result<FileKind> {
     destination.kind(job.options.source.format)
 }
 
-pub async fn copy(job: &CopyJob, context: &Context, rejects: &mut Rejects) -> Result<Copied> {
+pub async fn copy(job: &CopyJob, context: &Context, source: Source, rejects: &mut Rejects) -> Result<Copied> {
     let kind = check(job)?;
     let location = Location::new(context, &job.destination)?;
-    let source = job.find_source(context).await?;
     if let Source::Files(inputs) = &source
         && job.destination.is_folder()
         && inputs.any_within(&location)
@@ -70,9 +73,25 @@ pub async fn copy(job: &CopyJob, context: &Context, rejects: &mut Rejects) -> Re
         Some(location) => Some(Saved::open(location).await?),
         None => None,
     };
-    let mut copy =
-        ToFiles { job, context, position: job.position(&source), kind, location, saved, sink: None, written: None };
-    if copy.has_run_before() {
+    let input = match &source {
+        Source::Files(inputs) => {
+            inputs.fingerprint(job.run_id().is_some()).map(|[portable, _]| portable).unwrap_or_default()
+        }
+        Source::BigQuery(_) => job.identity(),
+    };
+    let input = format!("{:016x}", xxh3_64(input.as_bytes()));
+    let mut copy = ToFiles {
+        job,
+        context,
+        input,
+        position: job.position(&source),
+        kind,
+        location,
+        saved,
+        sink: None,
+        written: None,
+    };
+    if copy.has_run_before()? {
         context.notice("a run with this --run-id has already ended; nothing was copied");
         return Ok(Copied::default());
     }
@@ -91,6 +110,8 @@ pub async fn copy(job: &CopyJob, context: &Context, rejects: &mut Rejects) -> Re
 struct ToFiles<'a> {
     job: &'a CopyJob,
     context: &'a Context,
+    /// Tells a repeat of a `--run-id` from its reuse.
+    input: String,
     position: Position,
     kind: FileKind,
     location: Location,
@@ -120,11 +141,14 @@ impl ToFiles<'_> {
         }
     }
 
-    fn has_run_before(&self) -> bool {
-        self.saved
-            .as_ref()
-            .zip(self.job.options.run_id.as_ref())
-            .is_some_and(|(saved, id)| saved.state.finished.contains(id))
+    fn has_run_before(&self) -> Result<bool> {
+        let mut finished = self.saved.iter().flat_map(|saved| &saved.state.finished);
+        match finished.find(|[id, _]| Some(id.as_str()) == self.job.run_id()) {
+            Some([id, input]) if *input != self.input => {
+                Err(Error::invalid(format!("the run {id} has already copied other input")).remedy("use a new --run-id"))
+            }
+            found => Ok(found.is_some()),
+        }
     }
 
     /// Makes the folder agree with its checkpoint, and says whether that already covers every row.
@@ -163,7 +187,7 @@ impl ToFiles<'_> {
 
     async fn move_rows(&mut self, source: Source, rejects: &mut Rejects) -> Result<()> {
         let (job, declared) = (self.job, self.job.declared_schema()?);
-        let saved = self.saved.as_ref().filter(|_| job.options.increment.is_on());
+        let saved = self.saved.as_ref().filter(|_| job.options.increment.is_on() && !job.refreshes());
         let mark = saved.map_or(Ok(None), |saved| saved.state.mark(&self.position))?;
         let resume = Checkpoint { mark, pass: self.run().and_then(|run| run.pass.clone()) };
         let (can_restart, increment) = (!job.destination.is_stream(), job.options.increment.clone());
@@ -207,7 +231,35 @@ impl ToFiles<'_> {
             }
         }
         rejects.sync()?;
+        if count == 0 {
+            self.check_not_emptying().await?;
+        }
         self.commit(rows).await
+    }
+
+    fn has_parts(&mut self) -> bool {
+        self.run().is_some_and(|run| run.attempts.iter().any(|attempt| attempt.parts > 0))
+    }
+
+    /// A file of only the new rows is often empty, and rightly so.
+    async fn check_not_emptying(&mut self) -> Result<()> {
+        let (options, is_folder) = (&self.job.options, self.job.destination.is_folder());
+        if !self.replaces()
+            || options.write.allow_empty
+            || (options.increment.is_on() && !is_folder)
+            || self.has_parts()
+        {
+            return Ok(());
+        }
+        let holds_rows = match is_folder {
+            true => Folder::has_any_part(&self.location).await?,
+            false => self.location.check_free(false).await.is_err(),
+        };
+        if holds_rows {
+            return Err(Error::invalid(format!("the input has no rows, so {} would be emptied", self.location))
+                .remedy("if that is what you want, add --allow-empty"));
+        }
+        Ok(())
     }
 
     async fn open_sink(&mut self, rows: &mut Rows, declared: Option<&Schema>) -> Result<()> {
@@ -265,8 +317,7 @@ impl ToFiles<'_> {
         let durable: Durable = match self.sink.take().expect("the sink is open") {
             Sink::File(file) => file.commit().await?,
             Sink::Folder(mut folder) => {
-                let has_parts = self.run().is_some_and(|run| run.attempts.iter().any(|attempt| attempt.parts > 0));
-                if !has_parts && !self.job.options.increment.is_on() {
+                if !self.has_parts() && !self.job.options.increment.is_on() {
                     folder.ensure_any_part().await?;
                 }
                 let (attempt, durable) = folder.settle().await?;
@@ -275,6 +326,9 @@ impl ToFiles<'_> {
                 durable
             }
         };
+        if let Some(saved) = self.saved.as_mut().filter(|_| self.job.refreshes()) {
+            saved.state.void_marks();
+        }
         if let Some(saved) = &mut self.saved
             && let Some(mark) = rows.feed().and_then(|feed| feed.checkpoint(&durable)?.mark)
         {
@@ -305,6 +359,10 @@ impl ToFiles<'_> {
 
     async fn conclude(mut self) -> Result<Copied> {
         let attempts = self.run().map(|run| run.attempts.clone()).unwrap_or_default();
+        let checked = self.written.is_some();
+        if checked && attempts.len() > 1 {
+            self.context.notice("--verify covers only the parts written since the run was resumed");
+        }
         let difference = match self.written.take() {
             Some(written) => {
                 let files = match attempts.last() {
@@ -319,12 +377,12 @@ impl ToFiles<'_> {
         if self.replaces() && self.job.destination.is_folder() {
             Folder::remove_others(&self.location, &attempts).await?;
         }
-        let run_id = self.job.options.run_id.clone();
+        let run_id = self.job.run_id().map(|id| [id.to_string(), self.input]);
         let forget = self.saved.map(|mut saved| async move {
             saved.state.finished.extend(run_id);
             saved.state.run = None;
             saved.save().await
         });
-        Ok(Copied { difference, continued: false, forget: forget.map(FutureExt::boxed) })
+        Ok(Copied { checked, difference, continued: false, forget: forget.map(FutureExt::boxed) })
     }
 }

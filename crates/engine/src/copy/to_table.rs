@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Context, Demand, Rows, Source, Step, Window,
-    read::{CHANGE_COLUMNS, Changes, Checkpoint, Plan},
+    read::{CHANGE_COLUMNS, Changes, Checkpoint, Mark, Plan},
     rejects::Rejects,
     verify::{Match, Written},
     write::{CursorStore, Fingerprint, Identity, Prepared, Published, Run, Target, WriteMode, WriteOptions, Writer},
@@ -30,25 +30,21 @@ pub async fn describe(job: &CopyJob, context: &Context, source: Source, table: &
     target.describe(&with_declared(&target, declared.as_ref(), &incoming))
 }
 
-pub async fn copy(job: &CopyJob, context: &Context, table: &TableRef, rejects: &mut Rejects) -> Result<Copied> {
-    let (source, declared) = (job.find_source(context).await?, job.declared_schema()?);
+pub async fn copy(
+    job: &CopyJob,
+    context: &Context,
+    source: Source,
+    table: &TableRef,
+    rejects: &mut Rejects,
+) -> Result<Copied> {
+    let declared = job.declared_schema()?;
     let target = find_target(job, context, &source, table).await?;
     let position = job.position(&source);
-    let mut cursors = match job.options.increment.is_on() {
-        true => Some(CursorStore::open(context, &target, &position.name).await?),
-        false => None,
-    };
-    if job.options.state.is_some() {
-        context.notice("--state is not used: a table keeps its position beside its rows, and commits both at once");
-    }
-    let saved =
-        cursors.as_ref().and_then(CursorStore::state).map(|state| State::parse(state.as_bytes())).transpose()?;
-    let mark = saved.map_or(Ok(None), |state| state.mark(&position))?;
-
+    let (mut cursors, mark) = open_position(job, context, &source, &target, &position).await?;
     let run = Run::begin(context, &target, identity(job, &source)).await?;
     if let Some(published) = run.already_published() {
         context.notice(format_args!(
-            "an earlier attempt of this run has already written its {} rows",
+            "an earlier attempt of this run has already written its rows ({}); nothing more was copied",
             published.rows_written
         ));
         return Ok(Copied { forget: Some(async { run.finish() }.boxed()), ..Copied::default() });
@@ -64,26 +60,60 @@ pub async fn copy(job: &CopyJob, context: &Context, table: &TableRef, rejects: &
     context.meter.rows_written.add(rows_written);
     context.meter.rows_superseded.add(rows_superseded);
 
-    let mut difference = None;
+    let (checked, mut difference) = (copy.written.is_some(), None);
     if let Some(written) = copy.written.filter(|written| !written.schema.fields.is_empty()) {
         let rule = match mode(job) {
             WriteMode::Overwrite => Match::Exactly,
+            WriteMode::Upsert if job.options.increment.cursor.is_some() => Match::OneByKey,
             WriteMode::Upsert => Match::LastByKey,
             WriteMode::Append | WriteMode::ReplacePartitions => Match::Among,
         };
         let plan = Plan::of_whole_table(context, table, &written.schema).await?;
         difference = written.check(context, Source::BigQuery(Box::new(plan)), rule, copy.refused).await?;
     }
-    Ok(Copied { difference, continued: false, forget: Some(async { run.finish() }.boxed()) })
+    Ok(Copied { checked, difference, continued: false, forget: Some(async { run.finish() }.boxed()) })
+}
+
+/// The store and the mark of an incremental copy. A plain overwrite voids the mark of its source instead.
+async fn open_position(
+    job: &CopyJob,
+    context: &Context,
+    source: &Source,
+    target: &Target,
+    position: &Position,
+) -> Result<(Option<CursorStore>, Option<Mark>)> {
+    if job.options.state.is_some() {
+        context.notice("--state is not used: a table keeps its position beside its rows, and commits both at once");
+    }
+    let is_incremental = job.options.increment.is_on();
+    let may_void = job.refreshes() && matches!(source, Source::BigQuery(_));
+    if !is_incremental && !may_void {
+        return Ok((None, None));
+    }
+    let mut store = CursorStore::open(context, target, &position.name).await?;
+    match store.state().map(|state| State::parse(state.as_bytes())).transpose()? {
+        Some(mut state) if !is_incremental => {
+            state.void_marks();
+            store.save(target, state.to_text()).await.map(|()| (None, None))
+        }
+        Some(state) if !job.refreshes() => Ok((Some(store), state.mark(position)?)),
+        _ => Ok((is_incremental.then_some(store), None)),
+    }
 }
 
 /// Changes are applied, not appended.
 fn mode(job: &CopyJob) -> WriteMode {
-    if job.options.increment.changes == Some(Changes::All) { WriteMode::Upsert } else { job.options.write.mode }
+    if job.options.increment.changes == Some(Changes::All) && !job.refreshes() {
+        WriteMode::Upsert
+    } else {
+        job.options.write.mode
+    }
 }
 
 async fn find_target(job: &CopyJob, context: &Context, source: &Source, table: &TableRef) -> Result<Target> {
     let mut options = WriteOptions { mode: mode(job), ..job.options.write.clone() };
+    // A table's rows have no order of their own.
+    options.extras.newest_by = job.options.increment.cursor.clone();
     if let Source::BigQuery(plan) = source
         && options.mode == WriteMode::Upsert
         && options.key.is_empty()
@@ -101,14 +131,14 @@ async fn find_target(job: &CopyJob, context: &Context, source: &Source, table: &
 
 fn identity(job: &CopyJob, source: &Source) -> Identity {
     let (fingerprint, repeatable) = match source {
-        Source::Files(inputs) => (inputs.fingerprint(), inputs.fingerprint().is_some()),
+        Source::Files(inputs) => (inputs.fingerprint(job.run_id().is_some()), inputs.is_repeatable()),
         // A cursor that is committed with the rows already makes a repeat harmless.
         Source::BigQuery(_) => (None, !job.options.increment.is_on()),
     };
     Identity {
         command: job.identity(),
         fingerprint: fingerprint.map(|[portable, local]| Fingerprint { portable, local }),
-        run_id: job.options.run_id.clone().filter(|_| !job.options.increment.is_on()),
+        run_id: job.run_id().map(String::from),
         repeatable,
         continuous: job.options.follow,
     }

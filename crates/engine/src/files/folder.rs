@@ -12,7 +12,11 @@ use bqferry_model::{Chunk, Result, Schema};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{Location, Output, hive::Splitter, local::PARTIAL_SUFFIX};
+use super::{
+    Location, Output,
+    hive::{Splitter, TYPES_NAME},
+    local::PARTIAL_SUFFIX,
+};
 use crate::{Context, Durable, pool};
 
 const PART_PREFIX: &str = "bqferry-";
@@ -133,6 +137,9 @@ impl Folder {
         {
             let _ = part.commit().await?;
         }
+        if let Layout::Hive { splitter, .. } = &self.layout {
+            self.location.join(TYPES_NAME).replace_with(splitter.key_types()).await?;
+        }
         self.write_waiting(0).await?;
         self.unsettled = None;
         Ok((self.attempt.clone(), Durable::reached()))
@@ -165,6 +172,10 @@ impl Folder {
     pub async fn written_by(location: &Location, attempt: &Attempt) -> Result<Vec<String>> {
         let parts = Self::parts(location).await?.into_iter();
         Ok(parts.filter(|part| part.attempt == attempt.id).map(|part| part.path).collect())
+    }
+
+    pub async fn has_any_part(location: &Location) -> Result<bool> {
+        Ok(Self::parts(location).await?.iter().any(|part| part.whole))
     }
 
     async fn parts(location: &Location) -> Result<Vec<Part>> {

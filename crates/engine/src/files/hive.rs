@@ -14,6 +14,8 @@ use bqferry_formats::{
 use bqferry_model::{Chunk, Error, Field, Mode, Result, Schema, Type, arrow_form};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+/// A folder's name does not tell its value's type, so this file at the top does.
+pub const TYPES_NAME: &str = "_bqferry_partitions.json";
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -42,6 +44,11 @@ impl Splitter {
             return Err(Error::invalid("--partition-by leaves no column for the files").remedy("select another column"));
         }
         Ok(Self { file_schema: Schema::new(kept.iter().map(|&i| schema.fields[i].clone()).collect()), keys, kept })
+    }
+
+    pub fn key_types(&self) -> Vec<u8> {
+        let fields: Vec<_> = self.keys.iter().map(|(_, field)| Field::new(&field.name, field.ty.clone())).collect();
+        serde_json::to_vec_pretty(&fields).expect("a schema is plain data")
     }
 
     /// The rows for each folder, by its path.
@@ -90,7 +97,7 @@ pub type FileValues = (Arc<str>, Vec<(String, Option<String>)>);
 
 impl Joiner {
     /// The values get their types by the same rules as the cells of a CSV file, by being read as one.
-    pub fn new(files: &[FileValues], columns: &[String], known: Option<&Schema>) -> Result<Self> {
+    pub fn new(files: &[FileValues], columns: &[String], known: &Schema, options: &TextOptions) -> Result<Self> {
         let quote = |text: &String| format!("\"{}\"", text.replace('"', "\"\""));
         let mut csv = columns.iter().map(quote).collect::<Vec<_>>().join(",") + "\n";
         for (_, pairs) in files {
@@ -100,7 +107,12 @@ impl Joiner {
         }
         let open = Box::new(move || Ok(Opened::Stream(Box::new(Cursor::new(csv.clone())))));
         let input = Input { name: "the folder names".into(), kind: Format::Csv.into(), open, repeatable: true };
-        let mut table = Files::open(vec![input], TextOptions::default(), known, &[])?;
+        let options = TextOptions {
+            date_order: options.date_order,
+            decimal_mark: options.decimal_mark,
+            ..TextOptions::default()
+        };
+        let mut table = Files::open(vec![input], options, Some(known), &[])?;
         table.widen()?;
         let mut batches = Vec::new();
         while let Some(block) = table.next_block()? {

@@ -4,6 +4,7 @@ use std::{
     fmt,
     fs::{self, File},
     io::{self, Read},
+    os::unix::fs::FileExt,
     path::Path,
     sync::Arc,
 };
@@ -11,16 +12,16 @@ use std::{
 use bqferry_client::{Download, Object};
 use bqferry_formats::{
     FileKind, Format,
-    decode::{Input, Opened},
+    decode::{Files, Input, Opened},
 };
-use bqferry_model::{Error, ErrorKind, GcsPath, Result};
+use bqferry_model::{Error, ErrorKind, Field, GcsPath, Result, Schema};
 use bytes::{Buf, Bytes};
 use glob::{MatchOptions, Pattern};
 use tempfile::TempPath;
 use tokio::runtime::Handle;
 
 use super::{Location, hive, location::Entry};
-use crate::{ByteSize, Context, Place, place::kind_of};
+use crate::{ByteSize, Context, Place, SourceOptions, place::kind_of};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 const LIKE_A_SHELL: MatchOptions =
@@ -37,6 +38,8 @@ struct Found {
     /// Its path starts at the folder or the pattern that the user gave.
     entry: Entry,
     spool: Option<Arc<TempPath>>,
+    /// The types that its folder records for Hive-style columns.
+    folder_types: Arc<Schema>,
 }
 
 impl Inputs {
@@ -49,6 +52,11 @@ impl Inputs {
                     Error::new(ErrorKind::NotFound, format!("there is no file at {place}")).remedy("check the path")
                 );
             }
+            let is_hive = entries.iter().any(|entry| !hive::parse_path(&entry.path).is_empty());
+            let recorded = if is_hive { base.join(hive::TYPES_NAME).read().await? } else { None };
+            let recorded = recorded.map(|(bytes, _)| Schema::from_json(&String::from_utf8_lossy(&bytes))).transpose();
+            let folder_types =
+                Arc::new(recorded.map_err(|error| error.at(base.join(hive::TYPES_NAME)))?.unwrap_or_default());
             // In a folder of data files, others such as a README are not data.
             let is_data = |entry: &Entry| FileKind::of_name(&entry.path).is_some();
             let only_data = place.is_folder() && entries.iter().any(is_data);
@@ -62,7 +70,7 @@ impl Inputs {
                     }
                     false => kind_of(&location.to_string(), format)?,
                 };
-                files.push(Found::new(location, kind, entry));
+                files.push(Found { folder_types: folder_types.clone(), ..Found::new(location, kind, entry) });
             }
         }
         Ok(Self(files))
@@ -93,13 +101,58 @@ impl Inputs {
         self.0.iter().any(|file| file.location.place().absolute().to_string().starts_with(&folder))
     }
 
-    /// What tells this input from a changed one: on any machine, and on this one. A pipe has neither.
-    pub fn fingerprint(&self) -> Option<[String; 2]> {
-        let describe = |part: fn(&Found) -> String| self.0.iter().map(part).collect::<Vec<_>>().join("\n");
-        let portable =
-            |file: &Found| format!("{} {}", file.name.rsplit('/').next().unwrap_or_default(), file.entry.bytes);
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.0.iter().map(|file| file.location.place().absolute())
+    }
+
+    pub fn is_repeatable(&self) -> bool {
+        self.0.iter().all(Found::is_repeatable)
+    }
+
+    /// What tells this input from a changed one: on any machine, and on this one. A pipe has neither. Where no
+    /// local record will be there to compare times, `by_content` also looks at both ends of each local file.
+    pub fn fingerprint(&self, by_content: bool) -> Option<[String; 2]> {
+        let describe = |part: &dyn Fn(&Found) -> String| self.0.iter().map(part).collect::<Vec<_>>().join("\n");
+        let portable = |file: &Found| {
+            let ends = by_content.then(|| file.hash_of_ends()).flatten().map(|hash| format!(" {hash:016x}"));
+            format!(
+                "{} {}{}",
+                file.name.rsplit('/').next().unwrap_or_default(),
+                file.entry.bytes,
+                ends.unwrap_or_default()
+            )
+        };
         let local = |file: &Found| format!("{} {}", file.entry.bytes, file.entry.version);
-        self.0.iter().all(Found::is_repeatable).then(|| [describe(portable), describe(local)])
+        self.is_repeatable().then(|| [describe(&portable), describe(&local)])
+    }
+
+    /// A file, and a column of the other files that it lacks. What cannot be read is left for the copy to report. Blocks.
+    pub fn lacking_column(mut self, options: &SourceOptions, runtime: &Handle) -> Option<(Arc<str>, String)> {
+        self.0.retain(Found::is_repeatable);
+        let columns_of = |input: Input| {
+            let name = input.name.clone();
+            let fields = Files::open(vec![input], options.text.clone(), None, &[]).ok()?.schema().fields.clone();
+            (!fields.is_empty()).then_some((name, fields))
+        };
+        let several = (self.0.len() > 1).then(|| self.into_inputs(runtime))?;
+        let mut files = several.into_iter().filter_map(columns_of);
+        let (first, select) = (files.next()?, &options.read.rows.select);
+        let lacking = |(name, fields): &(Arc<str>, Vec<Field>), others: &[Field]| {
+            let is_read =
+                |field: &&Field| select.is_empty() || select.iter().any(|name| name.eq_ignore_ascii_case(&field.name));
+            let absent = others.iter().filter(is_read).find(|field| Field::position(fields, &field.name).is_none())?;
+            Some((name.clone(), absent.name.clone()))
+        };
+        files.find_map(|file| lacking(&file, &first.1).or_else(|| lacking(&first, &file.1)))
+    }
+
+    pub(super) fn folder_types(&self) -> Vec<Field> {
+        self.0
+            .iter()
+            .map(|file| &file.folder_types.fields)
+            .find(|fields| !fields.is_empty())
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Copies each pipe into a temporary file. Blocks.
@@ -152,11 +205,20 @@ impl fmt::Display for Inputs {
 impl Found {
     fn new(location: Location, kind: FileKind, entry: Entry) -> Self {
         let name = if matches!(location, Location::Standard) { "stdin".into() } else { location.to_string().into() };
-        Self { name, location, kind, entry, spool: None }
+        Self { name, location, kind, entry, spool: None, folder_types: Arc::default() }
     }
 
     fn is_repeatable(&self) -> bool {
         !self.location.place().is_stream()
+    }
+
+    fn hash_of_ends(&self) -> Option<u64> {
+        let Location::Local(path) = &self.location else { return None };
+        let (file, length) = (File::open(path).ok()?, self.entry.bytes.min(64 << 10));
+        let mut ends = vec![0; 2 * length as usize];
+        let (head, tail) = ends.split_at_mut(length as usize);
+        file.read_exact_at(head, 0).and_then(|()| file.read_exact_at(tail, self.entry.bytes - length)).ok()?;
+        Some(xxhash_rust::xxh3::xxh3_64(&ends))
     }
 
     fn open(&self, runtime: &Handle) -> io::Result<Opened> {

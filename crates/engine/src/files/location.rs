@@ -15,7 +15,7 @@ use bytes::Bytes;
 use tokio::runtime::Handle;
 
 use super::local::{self, LocalDraft};
-use crate::{Context, Place};
+use crate::{Context, Place, pool};
 
 #[derive(Clone)]
 pub enum Location {
@@ -113,6 +113,36 @@ impl Location {
                 Ok(Box::new(ObjectDraft { upload, path: path.clone(), runtime: Handle::current() }))
             }
         }
+    }
+
+    /// A small file's bytes and an object's generation, or `None` if it is missing.
+    pub async fn read(&self) -> Result<Option<(Vec<u8>, i64)>> {
+        match self {
+            Self::Gcs(client, path, _) => {
+                let Some(generation) = client.find_object(path).await?.and_then(|object| object.generation) else {
+                    return Ok(None);
+                };
+                let (mut download, mut bytes) = (client.download(path, Some(generation), 0), Vec::new());
+                while let Some(piece) = download.next().await? {
+                    bytes.extend_from_slice(&piece);
+                }
+                Ok(Some((bytes, generation)))
+            }
+            Self::Local(path) => match fs::read(path) {
+                Err(missing) if missing.kind() == io::ErrorKind::NotFound => Ok(None),
+                read => Ok(Some((read.map_err(|cause| Error::io(format_args!("cannot read {self}"), cause))?, 0))),
+            },
+            Self::Standard => Ok(None),
+        }
+    }
+
+    pub async fn replace_with(&self, bytes: Vec<u8>) -> Result<()> {
+        let (mut draft, name) = (self.create(true)?, self.to_string());
+        let write = move || {
+            draft.write_all(&bytes).map_err(|cause| Error::io(format_args!("cannot write {name}"), cause))?;
+            draft.commit()
+        };
+        pool::blocking(write).await
     }
 
     /// Every file below this folder, sorted.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bqferry_formats::decode::{Decoded, Files, TextOptions};
-use bqferry_model::{Chunk, Field, Result, Schema, arrow_form};
+use bqferry_model::{Chunk, Error, Field, Result, Schema, arrow_form};
 use futures::{FutureExt, executor::block_on, future::BoxFuture};
 use tokio::{runtime::Handle, sync::mpsc, task::JoinHandle};
 
@@ -35,29 +35,42 @@ impl FileSource {
         survey: bool,
     ) -> Result<Self> {
         let (total_bytes, runtime) = (inputs.total_bytes(), Handle::current());
-        let chosen = select.to_vec();
+        let (chosen, expected) = (select.to_vec(), known.cloned().unwrap_or_default());
         let (options, known, select) = (options.clone(), known.cloned(), select.to_vec());
         let open = move || {
             let (folder_values, mut folder_columns) = inputs.folder_columns();
             let among =
                 |names: &[String], name: &str| names.iter().any(|other| Field::fold(other) == Field::fold(name));
             let in_files: Vec<_> = select.iter().filter(|name| !among(&folder_columns, name)).cloned().collect();
-            let mut files = Files::open(inputs.into_inputs(&runtime), options, known.as_ref(), &in_files)?;
-            if survey {
+            let mut folder_types = known.clone().unwrap_or_default().fields;
+            let recorded =
+                inputs.folder_types().into_iter().filter(|f| Field::position(&folder_types, &f.name).is_none());
+            folder_types.extend(recorded.collect::<Vec<_>>());
+            let mut files = Files::open(inputs.into_inputs(&runtime), options.clone(), known.as_ref(), &in_files)?;
+            if survey || files.schema().fields.is_empty() {
                 files.widen()?;
+            }
+            if files.schema().fields.is_empty() {
+                return check_empty(files).map(|()| None);
             }
             folder_columns.retain(|name| {
                 (select.is_empty() || among(&select, name)) && Field::position(&files.schema().fields, name).is_none()
             });
-            let joiner =
-                (!folder_columns.is_empty()).then(|| Joiner::new(&folder_values, &folder_columns, known.as_ref()));
-            Result::<_>::Ok((files, joiner.transpose()?.map(Arc::new)))
+            let joiner = (!folder_columns.is_empty())
+                .then(|| Joiner::new(&folder_values, &folder_columns, &Schema::new(folder_types), &options));
+            Ok(Some((files, joiner.transpose()?.map(Arc::new))))
         };
-        let (files, joiner) = pool::blocking(open).await?;
         let (context, schema, blocks) = (context.clone(), Schema::default(), mpsc::channel(1).1);
         let mut source =
-            Self { context, schema, joiner, select: chosen, total_bytes, done: (0, 0), blocks, cutter: None };
-        source.start(files);
+            Self { context, schema, joiner: None, select: chosen, total_bytes, done: (0, 0), blocks, cutter: None };
+        match pool::blocking(open).await? {
+            Some((files, joiner)) => {
+                source.joiner = joiner;
+                source.start(files);
+            }
+            // An input with nothing in it has whatever columns are expected.
+            None => source.schema = expected,
+        }
         Ok(source)
     }
 
@@ -128,4 +141,22 @@ impl FileSource {
         while self.blocks.try_recv().is_ok() {}
         Some(pool::joined(self.cutter.take()?.await))
     }
+}
+
+/// An input without columns is either empty or not what its format says.
+fn check_empty(mut files: Files) -> Result<()> {
+    while let Some(block) = files.next_block()? {
+        let Decoded::Rows(chunk) = block.decode()? else { continue };
+        if let Some(reject) = chunk.rejects.first() {
+            return Err(
+                Error::invalid(reject).remedy("no row can be read; if it is another format, name that with --format")
+            );
+        }
+        if chunk.rows() > 0 {
+            return Err(
+                Error::invalid(format!("{}: the rows have no keys", chunk.positions.of(0))).remedy("give them columns")
+            );
+        }
+    }
+    Ok(())
 }

@@ -1,16 +1,14 @@
 //! A small file that one run at a time owns and replaces atomically.
 
-use std::{fs, io, io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use bqferry_client::{ApiError, Client, DEFAULT_UPLOAD_BUFFER};
 use bqferry_model::{Error, GcsPath, Result};
 
 use super::{
     Location,
-    local::{self, Held, LocalDraft},
-    location::Draft,
+    local::{self, Held},
 };
-use crate::pool;
 
 pub enum StateFile {
     /// A second run is kept out by the lock.
@@ -27,41 +25,19 @@ impl StateFile {
                 Error::invalid(format!("{location} cannot hold a state")).remedy("give --state the name of a file")
             );
         }
-        match location {
-            Location::Gcs(client, path, _) => {
-                let Some(generation) = client.find_object(&path).await?.and_then(|object| object.generation) else {
-                    return Ok((Self::Gcs { client, path, generation: 0 }, None));
-                };
-                let (mut download, mut bytes) = (client.download(&path, Some(generation), 0), Vec::new());
-                while let Some(piece) = download.next().await? {
-                    bytes.extend_from_slice(&piece);
-                }
-                Ok((Self::Gcs { client, path, generation }, Some(bytes)))
-            }
-            Location::Local(path) => {
-                let lock = Held::beside(&path, ".lock")?;
-                let bytes = match fs::read(&path) {
-                    Err(missing) if missing.kind() == io::ErrorKind::NotFound => None,
-                    read => {
-                        Some(read.map_err(|cause| Error::io(format_args!("cannot read {}", path.display()), cause))?)
-                    }
-                };
-                Ok((Self::Local { path, _lock: lock }, bytes))
-            }
-            Location::Standard => unreachable!("a pipe is a stream"),
-        }
+        let lock = if let Location::Local(path) = &location { Some(Held::beside(path, ".lock")?) } else { None };
+        let (bytes, generation) = location.read().await?.unzip();
+        let file = match (location, lock) {
+            (Location::Gcs(client, path, _), _) => Self::Gcs { client, path, generation: generation.unwrap_or(0) },
+            (Location::Local(path), Some(lock)) => Self::Local { path, _lock: lock },
+            _ => unreachable!("a pipe is a stream"),
+        };
+        Ok((file, bytes))
     }
 
     pub async fn save(&mut self, bytes: Vec<u8>) -> Result<()> {
         match self {
-            Self::Local { path, .. } => {
-                let (mut draft, name) = (Box::new(LocalDraft::create(path, true)?), path.display().to_string());
-                let write = move || {
-                    draft.write_all(&bytes).map_err(|cause| Error::io(format_args!("cannot write {name}"), cause))?;
-                    draft.commit()
-                };
-                pool::blocking(write).await
-            }
+            Self::Local { path, .. } => Location::Local(path.clone()).replace_with(bytes).await,
             Self::Gcs { client, path, generation } => {
                 let mut upload = client.upload_object(path, Some(*generation), DEFAULT_UPLOAD_BUFFER);
                 upload.push(bytes.into()).await.map_err(|error| taken_over(path, error))?;

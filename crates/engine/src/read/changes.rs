@@ -54,7 +54,7 @@ impl ChangeRead {
     ) -> Result<(Self, Plan)> {
         let name = plan.name();
         let Some(facts) = plan.facts().filter(|facts| facts.has_time_travel()).cloned() else {
-            return Err(Error::invalid(format!("only plain tables keep a change history, and {name} is none"))
+            return Err(Error::invalid(format!("{name} is not a plain table, and keeps no change history"))
                 .remedy("use --cursor"));
         };
         let gap = |cause: &str| {

@@ -1,6 +1,6 @@
 //! What a read will fetch and by which path. Planning looks at metadata only, and bills nothing.
 
-use bqferry_client::{Table, TableKind};
+use bqferry_client::{DryRun, QueryJob, Table, TableKind};
 use bqferry_model::{DatasetRef, Error, Field, Result, Schema, TableRef, Type, text};
 use serde::{Deserialize, Serialize};
 
@@ -178,7 +178,7 @@ impl Plan {
                 let facts = Facts::of(context.client.get_table(&table).await?);
                 if snapshot.is_some() && !facts.has_time_travel() {
                     return Err(Error::invalid(format!(
-                        "--as-of cannot apply: only plain tables keep history, and {table} is none"
+                        "--as-of cannot apply: {table} is not a plain table, and keeps no history"
                     ))
                     .remedy("leave it out"));
                 }
@@ -187,7 +187,7 @@ impl Plan {
                     (ReadVia::Auto, false) => ReadVia::Query,
                     (ReadVia::Storage, false) => {
                         return Err(Error::invalid(format!(
-                            "Storage Read serves only stored tables, and {table} is none"
+                            "Storage Read serves only stored tables, which {table} is not"
                         ))
                         .remedy("leave out --read-via"));
                     }
@@ -232,9 +232,21 @@ impl Plan {
 
     /// The columns that the read will give, found without running it.
     pub async fn columns(&self, context: &Context) -> Result<Schema> {
-        let Subject::Statements { sql, .. } = &self.subject else { return Ok(self.schema.clone()) };
-        let query = bqferry_client::QueryJob::new(sql.concat()).into();
-        Ok(context.client.dry_run(self.project(context), self.location(), &query).await?.schema)
+        Ok(self.rehearse(context).await?.map_or_else(|| self.schema.clone(), |dry| dry.schema))
+    }
+
+    /// False for a statement that only changes things. Only running a script would tell.
+    pub async fn has_result(&self, context: &Context) -> Result<bool> {
+        let dry = self.rehearse(context).await?;
+        Ok(dry
+            .and_then(|dry| dry.statement_type)
+            .is_none_or(|kind| ["SELECT", "SCRIPT", "CALL"].contains(&kind.as_str())))
+    }
+
+    async fn rehearse(&self, context: &Context) -> Result<Option<DryRun>> {
+        let Subject::Statements { sql, .. } = &self.subject else { return Ok(None) };
+        let query = QueryJob::new(sql.concat()).into();
+        Ok(Some(context.client.dry_run(self.project(context), self.location(), &query).await?))
     }
 
     #[must_use]

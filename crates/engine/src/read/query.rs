@@ -193,7 +193,7 @@ pub async fn tasks(context: &Context, plan: &mut Plan, job: Job, progress: &mut 
         progress.schema = result.clone();
     }
     if let Some(changed) = job.rows_written {
-        context.meter.rows_written.add(changed);
+        context.meter.rows_changed.add(changed);
         return Ok(Tasks::new(Carrier::Pages { job: job.reference, rows: 0 }, [], 0));
     }
     // Only REST carries every INTERVAL.

@@ -1,7 +1,7 @@
 //! The hashes of any number of rows, kept on disk so that two sets can be compared in bounded memory.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::File,
     io::{self, BufReader, BufWriter, Read, Seek, Write},
 };
@@ -34,6 +34,8 @@ pub enum Match {
     Among,
     /// For each key it holds the last expected row, once, or none after a delete.
     LastByKey,
+    /// For each key it holds one of the expected rows.
+    OneByKey,
 }
 
 /// Rows that one side has and the other lacks.
@@ -63,15 +65,20 @@ impl Ledger {
             for slice in 0..slices {
                 let in_slice = |key: u64| key / SHELVES as u64 % slices == slice;
                 let (mut balance, mut last_by_key) = (HashMap::<u64, i64>::new(), HashMap::new());
+                let mut candidates = HashSet::new();
                 expected.scan(in_slice, |key, row| match rule {
+                    Match::OneByKey => drop((last_by_key.insert(key, row), candidates.insert(row))),
                     Match::LastByKey => drop(last_by_key.insert(key, row)),
                     _ => *balance.entry(row).or_default() += 1,
                 })?;
                 balance.extend(last_by_key.values().filter(|&&row| row != DELETED).map(|&row| (row, 1)));
                 found.scan(in_slice, |key, row| {
-                    if rule != Match::LastByKey || last_by_key.contains_key(&key) {
-                        *balance.entry(row).or_default() -= 1;
-                    }
+                    let counts_as = match last_by_key.get(&key) {
+                        Some(last) if candidates.contains(&row) => *last,
+                        None if matches!(rule, Match::LastByKey | Match::OneByKey) => return,
+                        _ => row,
+                    };
+                    *balance.entry(counts_as).or_default() -= 1;
                 })?;
                 for (row, count) in balance.into_iter().filter(|&(_, n)| n > 0 || (n < 0 && rule != Match::Among)) {
                     let side = &mut surplus[usize::from(count < 0)];

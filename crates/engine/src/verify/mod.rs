@@ -76,7 +76,7 @@ pub async fn compare(context: &Context, places: [Place; 2], options: &SourceOpti
         let surplus = Side::surplus(context, sides, Match::Exactly).await?;
         for ((place, source), surplus) in [(lead_place, lead), (other_place, other)].into_iter().zip(surplus) {
             if surplus.rows > 0 {
-                findings.push(format!("{} rows are only in {place}, such as:", surplus.rows));
+                findings.push(format!("rows that are only in {place} ({}):", surplus.rows));
                 let rows = open(context, source, options, Some(&lead_schema)).await?;
                 findings.extend(show(rows, &schema, surplus.examples).await?);
             }

@@ -94,7 +94,7 @@ impl CursorStore {
     }
 
     /// Moves the cursor where no rows go with it.
-    pub(super) async fn save(&mut self, target: &Target, state: String) -> Result<()> {
+    pub(crate) async fn save(&mut self, target: &Target, state: String) -> Result<()> {
         if self.state.as_ref() != Some(&state) {
             let kept = self.keep(target, &state, INLINE_BYTES).await?;
             self.replace(Some(kept), None).await?;

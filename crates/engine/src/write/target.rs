@@ -93,6 +93,13 @@ impl Target {
         if !changes.ignored.is_empty() {
             self.tell(format!("leaving out what {} has no column for: {}", self.table, listed(&changes.ignored)));
         }
+        if !changes.relaxed.is_empty() {
+            let relaxed = listed(&changes.relaxed);
+            self.tell(format!(
+                "the input allows NULL in {relaxed}, so {} will too; --new-columns refuse prevents that",
+                self.table
+            ));
+        }
         if let Some(marker) = &self.options.delete_when {
             let at = incoming.index_of(marker).map_err(|error| error.at("--delete-when"))?;
             columns.fields.insert(at.min(columns.fields.len()), Field::new(&incoming.fields[at].name, Type::Bool));

@@ -37,7 +37,8 @@ impl Encoder {
     pub fn new(kind: FileKind, schema: &Schema) -> Result<Self> {
         let (fields, compression) = (&schema.fields, kind.compression);
         if fields.is_empty() {
-            return Err(Error::invalid("there are no columns to write").remedy("select at least one"));
+            return Err(Error::invalid("there are no columns to write")
+                .remedy("if the input is empty, declare them with --schema"));
         }
         let rows = match kind.format {
             Format::Jsonl => Some(RowEncoder::json(fields, JsonDialect::File, compression)),

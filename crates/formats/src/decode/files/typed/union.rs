@@ -104,6 +104,10 @@ fn unite(earlier: &[Field], later: &[Field], parent: &str) -> Result<Vec<Field>>
             _ if (first.mode == Mode::Repeated) != (field.mode == Mode::Repeated) => None,
             (Type::Struct(a), Type::Struct(b)) => Some(Type::Struct(unite(a, b, &format!("{path}."))?)),
             (a, b) if a == b => Some(a.clone()),
+            // A column that had no values in one file was written as text.
+            (Type::String(None), other) | (other, Type::String(None)) if other.fields().is_empty() => {
+                Some(Type::STRING)
+            }
             (a, b) => rank(a).zip(rank(b)).map(|(rank_a, rank_b)| if rank_a > rank_b { a } else { b }.clone()),
         };
         united[index].ty = ty.ok_or_else(|| {

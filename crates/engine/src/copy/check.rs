@@ -1,0 +1,93 @@
+//! Refuses options that contradict each other or would lose rows, before anything is read or written.
+
+use bqferry_formats::Format;
+use bqferry_model::{Error, Result};
+
+use super::{CopyJob, CopyOptions, CopySource};
+use crate::{Context, Place, Source, pool, write::WriteMode};
+
+fn refuse(cause: impl std::fmt::Display, remedy: &str) -> Result<()> {
+    Err(Error::invalid(cause).remedy(remedy))
+}
+
+impl CopyJob {
+    pub(super) fn check(&self) -> Result<()> {
+        if !matches!(self.destination, Place::Table(_)) && self.destination.to_string().contains('*') {
+            return refuse(format!("{} is a pattern", self.destination), "name a file, or a folder that ends with /");
+        }
+        let CopyOptions { increment, follow, .. } = &self.options;
+        match increment.is_on() {
+            true => self.check_increment(),
+            false if *follow || increment.lookback.is_some() => {
+                refuse("nothing tells which rows are new", "add --cursor COLUMN")
+            }
+            false => Ok(()),
+        }
+    }
+
+    fn check_increment(&self) -> Result<()> {
+        let CopyOptions { source, increment, follow, state, write, .. } = &self.options;
+        let from_table = matches!(&self.source, CopySource::Places(places) if matches!(places[..], [Place::Table(_)]));
+        let (select, is_pipe) = (&source.read.rows.select, self.destination.is_stream());
+        let is_unselected =
+            |cursor: &String| !select.is_empty() && !select.iter().any(|name| name.eq_ignore_ascii_case(cursor));
+        if !from_table {
+            refuse(
+                "--cursor and --changes need one table or view as the source",
+                "leave them out; a kind is written --changes=appends",
+            )
+        } else if source.read.rows.limit.is_some() {
+            refuse("with --limit the position would move past rows that were never read", "leave out --limit")
+        } else if write.mode == WriteMode::ReplacePartitions || (self.refreshes() && *follow) {
+            refuse("this --mode would replace the earlier rows with only the new ones", "use append or upsert")
+        } else if write.mode == WriteMode::Upsert && increment.cursor.as_ref().is_some_and(is_unselected) {
+            refuse("an upsert needs the cursor to tell which row of a key is the newest", "add it to --select")
+        } else if !self.keeps_rows() && state.is_none() {
+            refuse("a file or a pipe has no place for the position", "add --state FILE, or copy into a folder")
+        } else if *follow
+            && !self.keeps_rows()
+            && !(is_pipe && self.destination.kind(source.format)?.format == Format::Jsonl)
+        {
+            refuse("--follow cannot add to one file", "copy into a folder or a table, or as JSONL into a pipe")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) async fn check_source(&self, context: &Context, source: &Source) -> Result<()> {
+        let rejects = self.options.rejects.rejects.as_ref().map(|path| path.to_string_lossy().parse()).transpose()?;
+        if rejects.as_ref().is_some_and(|place| !matches!(place, Place::Path(_))) {
+            return refuse("--rejects takes a local file", "name one; /dev/stderr works too");
+        }
+        let state: Option<Place> = self.options.state.as_ref().map(|state| state.parse()).transpose()?;
+        let mut taken = vec![self.destination.absolute()];
+        if let Source::Files(inputs) = source {
+            taken.extend(inputs.places());
+        }
+        for record in rejects.iter().chain(&state).filter(|place| !place.is_stream()).map(Place::absolute) {
+            if taken.contains(&record) {
+                return refuse(format!("{record} is named twice"), "give --rejects and --state files of their own");
+            }
+            taken.push(record);
+        }
+        match source {
+            Source::BigQuery(plan) if !self.destination.is_stream() && !plan.has_result(context).await? => {
+                refuse(format!("the statement gives no rows for {}", self.destination), "leave out the destination")
+            }
+            Source::Files(inputs) if self.options.write.mode == WriteMode::Upsert => {
+                let (inputs, options, runtime) =
+                    (inputs.clone(), self.options.source.clone(), tokio::runtime::Handle::current());
+                match pool::blocking(move || inputs.lacking_column(&options, &runtime)).await {
+                    Some((file, column)) => refuse(
+                        format!(
+                            "{file} lacks the column `{column}` of the other files, so its keys would lose their values"
+                        ),
+                        "upsert the files one at a time, or choose their common columns with --select",
+                    ),
+                    None => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+}
