@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from bench import singer
 from bench.lab import PROJECT, Command, Job, Lab, RunFailed, Sample
 from bench.measure import median, timed
 from bench.paths import ROUTES, Program
@@ -13,6 +14,7 @@ LINK_MBPS = 200
 NETWORK = {"latency_ms": 50, "read_stream_mbps": 25, "append_mbps": 6, "link_mbps": LINK_MBPS}
 CORES = 2
 TABLES = 5000
+STREAMS = 50
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,17 @@ def memory(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
         yield Finding(f"Peak memory, {title}", figure, "under 256, within 25%", met)
 
 
+def singer_streams(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
+    for title, method in ("load jobs", "batch_job"), ("Storage Write", "storage_write_api"):
+        mixed, in_turn = (
+            _sample(lab, singer.ours(method, STREAMS, run_length), data).memory
+            for run_length in (1, data.rows // STREAMS)
+        )
+        what = f"Peak memory, {STREAMS} Singer streams by {title}"
+        figure = f"{mebibytes(mixed)} MiB mixed; {mebibytes(in_turn)} MiB one after another"
+        yield Finding(what, figure, "under 256", max(mixed, in_turn) < 256 << 20)
+
+
 def ten_rows(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
     for route in ROUTES["to-parquet"], ROUTES["from-csv"]:
         wall = _sample(lab, route.program, Data(data.shape, 10), 5 * repeats).wall
@@ -121,6 +134,7 @@ GOALS: dict[str, Callable[[Lab, Data, int], Iterator[Finding]]] = {
     "cores": cores,
     "ten-rows": ten_rows,
     "memory": memory,
+    "singer-streams": singer_streams,
     "network": network,
     "discovery": discovery,
 }

@@ -7,7 +7,7 @@ A new peer is a module and a requirements file in `peers/`. A new kind of output
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from bench import airbyte
+from bench import airbyte, singer
 from bench.lab import BUCKET, Command, Job, python
 from bench.shapes import KEYS
 
@@ -91,6 +91,11 @@ def verify(job: Job) -> Command:
     return job.lab.bqferry("verify", f"bq://{job.source}", job.input("parquet"))
 
 
+def singer_target(title: str, method: str, goal: float, **cannot: str) -> Route:
+    peer = Peer("z3-target-bigquery", singer.z3(method), goal, cannot)
+    return Route(title, singer.ours(method), TABLE, peer, share=0.3)
+
+
 def slow(route: Route) -> Route:
     return replace(route, share=0.1)
 
@@ -105,6 +110,13 @@ ROUTES = {
     ),
     "from-jsonl": load("JSONL to table", "jsonl", peer=dlt("jsonl", goal=3)),
     "from-csv": load("CSV to table", "csv", peer=dlt("csv", goal=2)),
+    "singer": singer_target("Singer, load jobs", "batch_job", goal=15),
+    "singer-storage": singer_target(
+        "Singer, Storage Write",
+        "storage_write_api",
+        goal=40,
+        github="protobuf has no field named +1",
+    ),
     "to-avro": export("Table to Avro", "avro"),
     "to-arrow": export("Table to Arrow", "arrow"),
     "query": slow(export("Table to Parquet, by query", "parquet", "--read-via=query")),
