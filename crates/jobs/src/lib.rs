@@ -1,0 +1,1 @@
+//! Job files of many copies, and exported Data Fusion pipelines.
