@@ -1,8 +1,12 @@
-//! Any source as one flow of chunks, limited, converted and counted.
+//! Any source as one flow of chunks, limited, changed, converted and counted.
 
 use std::sync::Arc;
 
-use bqferry_formats::{FileKind, decode::TextOptions};
+use bqferry_formats::{
+    FileKind,
+    columns::{ColumnOptions, Columns},
+    decode::TextOptions,
+};
 use bqferry_model::{Chunk, Error, Result, Schema};
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +59,8 @@ pub struct Demand<'a> {
     /// What identifies a row whose changes are read; by default the source's primary key.
     pub key: &'a [String],
     pub resume: Checkpoint,
+    /// `known` and `key` speak of the columns after these operations.
+    pub columns: ColumnOptions,
 }
 
 pub struct Rows {
@@ -62,6 +68,9 @@ pub struct Rows {
     flow: Flow,
     limit: Option<u64>,
     left: Option<u64>,
+    /// With the destination's types.
+    operations: (ColumnOptions, Option<Schema>),
+    columns: Option<Arc<Columns>>,
     conversion: Option<Arc<Conversion>>,
     /// This flow's part of the meter, to take back on a restart.
     counted: u64,
@@ -109,29 +118,44 @@ impl Source {
         let flow = match self {
             Self::BigQuery(plan) => {
                 let plan = if demand.can_restart { *plan } else { plan.without_restarts(context) };
-                let feed = Feed::open(context, plan, &demand.increment, demand.key, demand.resume).await?;
+                let key: Vec<_> = demand.key.iter().map(|name| demand.columns.old_name(name)).collect();
+                let feed = Feed::open(context, plan, &demand.increment, &key, demand.resume).await?;
                 delivered = feed.rows_delivered();
                 Flow::BigQuery(Box::new(feed))
             }
             Self::Files(inputs) => {
                 let (select, survey) = (&options.read.rows.select, !demand.can_restart);
+                // Without a header, known types would also name the columns.
+                let known = demand
+                    .columns
+                    .source_types(demand.known)
+                    .filter(|_| demand.known.is_some() || !options.text.no_header);
                 Flow::Files(Box::new(
-                    FileSource::open(context, inputs, &options.text, demand.known, select, survey).await?,
+                    FileSource::open(context, inputs, &options.text, known.as_ref(), select, survey).await?,
                 ))
             }
         };
         let left = limit.map(|limit| limit.saturating_sub(delivered));
-        Ok(Rows { context: context.clone(), flow, limit, left, conversion: None, counted: 0 })
+        let (context, operations) = (context.clone(), (demand.columns, demand.known.cloned()));
+        let mut rows = Rows { context, flow, limit, left, operations, columns: None, conversion: None, counted: 0 };
+        match rows.plan_columns() {
+            Ok(()) => Ok(rows),
+            Err(error) => {
+                rows.close().await;
+                Err(error)
+            }
+        }
     }
 }
 
 impl Rows {
     /// The schema of the chunks.
     pub fn schema(&self) -> &Schema {
-        match (&self.conversion, &self.flow) {
-            (Some(conversion), _) => &conversion.schema,
-            (None, Flow::BigQuery(feed)) => feed.schema(),
-            (None, Flow::Files(files)) => files.schema(),
+        match (&self.conversion, &self.columns, &self.flow) {
+            (Some(conversion), ..) => &conversion.schema,
+            (_, Some(columns), _) => columns.schema(),
+            (.., Flow::BigQuery(feed)) => feed.schema(),
+            (.., Flow::Files(files)) => files.schema(),
         }
     }
 
@@ -159,6 +183,7 @@ impl Rows {
             Step::Restart => {
                 self.context.meter.rows_read.take(std::mem::take(&mut self.counted));
                 (self.left, self.conversion) = (self.limit, None);
+                self.plan_columns()?;
             }
             Step::End => {}
         }
@@ -172,6 +197,15 @@ impl Rows {
         }
     }
 
+    fn plan_columns(&mut self) -> Result<()> {
+        self.columns = None;
+        let (options, destination) = &self.operations;
+        if !options.is_empty() && !self.schema().fields.is_empty() {
+            self.columns = Some(Arc::new(Columns::towards(options, self.schema(), destination.as_ref())?));
+        }
+        Ok(())
+    }
+
     async fn admit(&mut self, mut chunk: Chunk) -> Result<Chunk> {
         if let Some(left) = &mut self.left {
             chunk = chunk.truncate(usize::try_from(*left).unwrap_or(usize::MAX));
@@ -180,6 +214,9 @@ impl Rows {
         let read = (chunk.rows() + chunk.rejects.len()) as u64;
         self.counted += read;
         self.context.meter.rows_read.add(read);
+        if let Some(columns) = self.columns.clone() {
+            chunk = pool::run(move || columns.apply(chunk)).await?;
+        }
         match self.conversion.clone() {
             Some(conversion) => pool::run(move || conversion.apply(chunk)).await,
             None => Ok(chunk),

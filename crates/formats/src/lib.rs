@@ -1,5 +1,6 @@
 //! Codecs between bytes and Arrow. They are synchronous, compiled once per schema, and know nothing of the network.
 
+pub mod columns;
 pub mod decode;
 pub mod encode;
 mod format;

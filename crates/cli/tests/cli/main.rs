@@ -10,6 +10,7 @@ mod commands;
 mod conformance;
 mod cursor;
 mod files;
+mod job_columns;
 mod read;
 mod resume;
 mod singer_bed;

@@ -1,7 +1,10 @@
 //! Refuses options that contradict each other or would lose rows, before anything is read or written.
 
-use bqferry_formats::Format;
-use bqferry_model::{Error, Result};
+use bqferry_formats::{
+    Format,
+    columns::{Columns, Mask, Rule},
+};
+use bqferry_model::{Error, Result, Type};
 
 use super::{CopyJob, CopyOptions, CopySource};
 use crate::{Context, Place, Source, pool, write::WriteMode};
@@ -11,7 +14,8 @@ fn refuse(cause: impl std::fmt::Display, remedy: &str) -> Result<()> {
 }
 
 impl CopyJob {
-    pub(super) fn check(&self) -> Result<()> {
+    /// Needs no network.
+    pub fn check(&self) -> Result<()> {
         if !matches!(self.destination, Place::Table(_)) && self.destination.to_string().contains('*') {
             return refuse(format!("{} is a pattern", self.destination), "name a file, or a folder that ends with /");
         }
@@ -54,6 +58,24 @@ impl CopyJob {
         }
     }
 
+    /// An upsert tells rows apart by their key, and finds the newest by the cursor.
+    pub(super) fn check_masks(&self, key: &[String]) -> Result<()> {
+        let CopyOptions { columns, increment, .. } = &self.options;
+        let mask = |column: &str| Rule::find(&columns.mask, column);
+        let is_text =
+            |column: &str| Rule::find(&columns.cast, column).is_some_and(|to| matches!(to.ty, Type::String(_)));
+        let cursor = increment.cursor.as_ref().filter(|_| !key.is_empty());
+        if let Some(name) = key.iter().find(|name| mask(&columns.old_name(name)).is_some_and(|how| *how != Mask::Hash))
+        {
+            refuse(format!("this mask would give different rows the same key `{name}`"), "mask it by hash")
+        } else if let Some(name) = cursor.filter(|name| mask(name).is_some() || is_text(name)) {
+            let cause = format!("an upsert needs the order of the cursor `{name}` to find the newest row of a key");
+            refuse(cause, "neither mask it nor cast it to STRING")
+        } else {
+            Ok(())
+        }
+    }
+
     pub(super) async fn check_source(&self, context: &Context, source: &Source) -> Result<()> {
         let rejects = self.options.rejects.rejects.as_ref().map(|path| path.to_string_lossy().parse()).transpose()?;
         if rejects.as_ref().is_some_and(|place| !matches!(place, Place::Path(_))) {
@@ -74,6 +96,11 @@ impl CopyJob {
             Source::BigQuery(plan) if !self.destination.is_stream() && !plan.has_result(context).await? => {
                 refuse(format!("the statement gives no rows for {}", self.destination), "leave out the destination")
             }
+            // Before the read is billed.
+            Source::BigQuery(plan) if !self.options.columns.is_empty() => match plan.columns(context).await? {
+                untold if untold.fields.is_empty() => Ok(()),
+                schema => Columns::new(&self.options.columns, &schema).map(drop),
+            },
             Source::Files(inputs) if self.options.write.mode == WriteMode::Upsert => {
                 let (inputs, options, runtime) =
                     (inputs.clone(), self.options.source.clone(), tokio::runtime::Handle::current());

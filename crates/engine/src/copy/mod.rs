@@ -7,6 +7,7 @@ mod to_table;
 
 use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
+use bqferry_formats::columns::{ColumnOptions, Columns};
 use bqferry_model::{Error, ErrorKind, Field, Result, Schema};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use self::state::Position;
 use crate::{
-    ByteSize, Context, Place, Source, SourceOptions, Span, Window,
+    ByteSize, Context, Demand, Place, Source, SourceOptions, Span, Window,
     read::{Increment, Origin},
     rejects::{RejectOptions, Rejects},
     verify::Difference,
@@ -42,6 +43,9 @@ pub struct CopyOptions {
     /// Name the position, to keep several for one source or to go on from one with another --where [default: main]
     #[arg(long, value_name = "NAME")]
     pub position: Option<String>,
+    #[command(flatten, next_help_heading = "Changing columns")]
+    #[serde(flatten)]
+    pub columns: ColumnOptions,
     #[command(flatten, next_help_heading = "How to write")]
     #[serde(flatten)]
     pub write: WriteOptions,
@@ -150,7 +154,7 @@ impl CopyJob {
         }
         preview.lines.push(match &self.destination {
             Place::Table(table) => to_table::describe(self, context, source, table).await?,
-            _ => to_files::describe(self, context).await?,
+            _ => to_files::describe(self, context, source).await?,
         });
         Ok(preview)
     }
@@ -219,7 +223,7 @@ impl CopyJob {
     /// are left out, so that a run can be finished with other ones, and so are options that were not given, so
     /// that a later release still knows the run.
     fn identity(&self) -> String {
-        let CopyOptions { source, increment, write, schema, run_id, position, .. } = &self.options;
+        let CopyOptions { source, increment, columns, write, schema, run_id, position, .. } = &self.options;
         let main = json!({
             "source": self.source_name(),
             "table": matches!(self.destination, Place::Table(_)).then(|| self.destination.to_string()),
@@ -227,10 +231,24 @@ impl CopyJob {
             "mode": write.mode, "key": write.key, "delete-when": write.delete_when,
             "partition-by": write.partition_by, "schema": schema, "run-id": run_id, "position": position,
         });
-        let groups = [main, json!(source.read.rows), json!(source.text), json!(increment)];
+        let groups = [main, json!(source.read.rows), json!(source.text), json!(increment), json!(columns)];
         let is_given = |value: &Value| ![Value::Null, false.into(), json!([])].contains(value);
         let given = groups.iter().filter_map(Value::as_object).flatten().filter(|(_, value)| is_given(value));
         json!(given.collect::<BTreeMap<_, _>>()).to_string()
+    }
+
+    /// The columns that the destination would get. Of files, it reads enough to know them.
+    async fn incoming(&self, context: &Context, source: Source, known: Option<&Schema>) -> Result<Schema> {
+        let columns = self.options.columns.clone();
+        match source {
+            Source::BigQuery(plan) => {
+                Ok(Columns::towards(&columns, &plan.columns(context).await?, known)?.schema().clone())
+            }
+            files => {
+                let demand = Demand { known, can_restart: true, columns, ..Demand::default() };
+                Ok(files.open(context, &self.options.source, demand).await?.schema().clone())
+            }
+        }
     }
 
     fn declared_schema(&self) -> Result<Option<Schema>> {

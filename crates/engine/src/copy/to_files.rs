@@ -24,7 +24,10 @@ use crate::{
 const STATE_NAME: &str = "_bqferry_state.json";
 const PART_BYTES: u64 = 512 << 20;
 
-pub async fn describe(job: &CopyJob, context: &Context) -> Result<String> {
+pub async fn describe(job: &CopyJob, context: &Context, source: Source) -> Result<String> {
+    if !job.options.columns.is_empty() {
+        job.incoming(context, source, job.declared_schema()?.as_ref()).await?;
+    }
     if !job.destination.is_folder() {
         Location::new(context, &job.destination)?.check_free(job.options.write.mode == WriteMode::Overwrite).await?;
     }
@@ -191,7 +194,8 @@ impl ToFiles<'_> {
         let mark = saved.map_or(Ok(None), |saved| saved.state.mark(&self.position))?;
         let resume = Checkpoint { mark, pass: self.run().and_then(|run| run.pass.clone()) };
         let (can_restart, increment) = (!job.destination.is_stream(), job.options.increment.clone());
-        let demand = Demand { known: declared.as_ref(), can_restart, increment, key: &[], resume };
+        let columns = job.options.columns.clone();
+        let demand = Demand { known: declared.as_ref(), can_restart, increment, key: &[], resume, columns };
         let mut rows = source.open(self.context, &job.options.source, demand).await?;
         let outcome = self.pump(&mut rows, declared.as_ref(), rejects).await;
         rows.close().await;

@@ -19,14 +19,7 @@ use crate::{
 /// Checks the options against the table, and reads enough of a file to know its columns.
 pub async fn describe(job: &CopyJob, context: &Context, source: Source, table: &TableRef) -> Result<String> {
     let (target, declared) = (find_target(job, context, &source, table).await?, job.declared_schema()?);
-    let incoming = match source {
-        Source::BigQuery(plan) => plan.columns(context).await?,
-        files => {
-            let known = known_types(&target, declared.as_ref());
-            let demand = Demand { known: known.as_ref(), can_restart: true, ..Demand::default() };
-            files.open(context, &job.options.source, demand).await?.schema().clone()
-        }
-    };
+    let incoming = job.incoming(context, source, known_types(&target, declared.as_ref()).as_ref()).await?;
     target.describe(&with_declared(&target, declared.as_ref(), &incoming))
 }
 
@@ -51,7 +44,8 @@ pub async fn copy(
     }
     let known = known_types(&target, declared.as_ref());
     let (increment, resume) = (job.options.increment.clone(), Checkpoint { mark, pass: None });
-    let demand = Demand { known: known.as_ref(), can_restart: true, increment, key: target.key(), resume };
+    let (key, columns) = (target.key(), job.options.columns.clone());
+    let demand = Demand { known: known.as_ref(), can_restart: true, increment, key, resume, columns };
     let mut rows = source.open(context, &job.options.source, demand).await?;
     let mut copy = ToTable { job, context, position, target: &target, run: &run, declared, written: None, refused: 0 };
     let published = copy.move_rows(&mut rows, cursors.as_mut(), rejects).await;
@@ -113,20 +107,22 @@ fn mode(job: &CopyJob) -> WriteMode {
 async fn find_target(job: &CopyJob, context: &Context, source: &Source, table: &TableRef) -> Result<Target> {
     let mut options = WriteOptions { mode: mode(job), ..job.options.write.clone() };
     // A table's rows have no order of their own.
-    options.extras.newest_by = job.options.increment.cursor.clone();
+    let new_name = |column: &String| job.options.columns.new_name(column);
+    options.extras.newest_by = job.options.increment.cursor.as_ref().map(new_name);
     if let Source::BigQuery(plan) = source
         && options.mode == WriteMode::Upsert
         && options.key.is_empty()
         && context.client.find_table(table).await?.is_none_or(|found| found.primary_key().is_empty())
     {
-        options.key = plan.key().to_vec();
+        options.key = plan.key().iter().map(new_name).collect();
     }
     let window = if options.mode == WriteMode::ReplacePartitions {
         job.options.source.read.rows.window.clone()
     } else {
         Window::default()
     };
-    Target::find(context, table.clone(), &options, &window).await
+    let target = Target::find(context, table.clone(), &options, &window).await?;
+    job.check_masks(target.key()).map(|()| target)
 }
 
 fn identity(job: &CopyJob, source: &Source) -> Identity {

@@ -18,6 +18,7 @@ mod read_session;
 mod rest;
 mod rows;
 
+pub(crate) use self::names::refuse_collisions;
 pub use self::{
     checks::fits_json,
     conform::Conformer,
