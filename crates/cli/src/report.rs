@@ -61,7 +61,7 @@ impl Report {
             bar.set_draw_target(ProgressDrawTarget::stderr());
             while !bar.is_finished() {
                 let (read, expected) = (meter.rows_read.get(), meter.rows_expected.get());
-                if expected > 0 {
+                if expected > 0 && read > 0 {
                     bar.set_length(expected.max(read));
                     sized.take().into_iter().for_each(|style| bar.set_style(style));
                 }

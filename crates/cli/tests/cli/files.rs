@@ -104,6 +104,20 @@ fn hive_folders_hold_their_column_and_give_it_back() {
     assert_eq!(bed.run("schema bq://p/d/back").stdout, bed.run("schema bq://p/d/t").stdout);
     bed.run("verify bq://p/d/back bq://p/d/t").succeeds();
     assert_eq!(bed.rows("out/ --select day"), ["", "2025-01-01", "2025-01-01"]);
+
+    let part = |tag: &str| format!("out/day=2025-01-01/{tag}/{}", bed.list(&format!("out/day=2025-01-01/{tag}"))[0]);
+    let as_a_shell_expands = format!("{} {}", part("tag="), part("tag=1.50"));
+    assert_eq!(bed.rows(&as_a_shell_expands), ["1,2025-01-01,1.50", "2,2025-01-01,\"\""]);
+}
+
+#[test]
+fn an_input_that_shows_nothing_of_the_table_is_pointed_out() {
+    let bed = Bed::new();
+    bed.write("header.csv", "id,day\n");
+    bed.run("copy header.csv bq://p/d/t").succeeds().says(&["STRING", "--schema"]);
+    bed.write("other.jsonl", r#"{"sku": 1}"#);
+    bed.run("copy other.jsonl bq://p/d/t").exits(2).says(&["none of the columns", "`sku`"]);
+    assert_eq!(bed.cells("SELECT COUNT(*) FROM p.d.t"), ["0"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A copy into a table: all of its rows or none, and its cursor with them.
 
-use bqferry_model::{Chunk, Field, Result, Schema, TableRef};
+use bqferry_model::{Chunk, Error, Field, Result, Schema, TableRef};
 use futures::FutureExt;
 
 use super::{
@@ -43,6 +43,7 @@ pub async fn copy(
         return Ok(Copied { forget: Some(async { run.finish() }.boxed()), ..Copied::default() });
     }
     let known = known_types(&target, declared.as_ref());
+    let infers_every_type = known.is_none() && matches!(&source, Source::Files(inputs) if inputs.has_text());
     let (increment, resume) = (job.options.increment.clone(), Checkpoint { mark, pass: None });
     let (key, columns) = (target.key(), job.options.columns.clone());
     let demand = Demand { known: known.as_ref(), can_restart: true, increment, key, resume, columns };
@@ -53,6 +54,10 @@ pub async fn copy(
     let Published { rows_written, rows_superseded, .. } = published?;
     context.meter.rows_written.add(rows_written);
     context.meter.rows_superseded.add(rows_superseded);
+    if infers_every_type && rows_written == 0 {
+        context
+            .notice(format_args!("no row showed the types, so the columns of {table} are STRING; --schema sets them"));
+    }
 
     let (checked, mut difference) = (copy.written.is_some(), None);
     if let Some(written) = copy.written.filter(|written| !written.schema.fields.is_empty()) {
@@ -154,6 +159,22 @@ fn with_declared(target: &Target, declared: Option<&Schema>, incoming: &Schema) 
     united(new.as_ref(), incoming)
 }
 
+/// New columns are added by default, but an input of nothing else was meant for another table.
+fn check_related(target: &Target, incoming: &Schema) -> Result<()> {
+    let is_held = |table: &Schema, field: &Field| Field::position(&table.fields, &field.name).is_some();
+    match (target.schema(), incoming.fields.first()) {
+        (Some(table), Some(first)) if !incoming.fields.iter().any(|field| is_held(table, field)) => {
+            Err(Error::invalid(format!(
+                "the input has none of the columns of {}; its first is `{}`",
+                target.table(),
+                first.name
+            ))
+            .remedy("check the table's name, or declare the input's columns with --schema"))
+        }
+        _ => Ok(()),
+    }
+}
+
 struct ToTable<'a> {
     job: &'a CopyJob,
     context: &'a Context,
@@ -202,7 +223,11 @@ impl ToTable<'_> {
         if self.job.options.increment.changes.is_some() {
             incoming.fields.retain(|field| !CHANGE_COLUMNS.contains(&field.name.as_str()));
         }
-        let columns = self.target.columns_for(&with_declared(self.target, self.declared.as_ref(), &incoming))?;
+        let incoming = with_declared(self.target, self.declared.as_ref(), &incoming);
+        if self.declared.is_none() {
+            check_related(self.target, &incoming)?;
+        }
+        let columns = self.target.columns_for(&incoming)?;
         rows.convert_to(columns.clone())?;
         let delete_when = self.job.options.write.delete_when.as_deref();
         (self.written, self.refused) =

@@ -1,6 +1,11 @@
 //! Hive-style partitions: columns that live in the names of folders, such as `day=2024-01-31/`.
 
-use std::{collections::HashMap, io::Cursor, sync::Arc};
+use std::{
+    collections::HashMap,
+    io::Cursor,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use arrow::{
     array::{RecordBatch, UInt32Array},
@@ -83,6 +88,13 @@ pub fn parse_path(path: &str) -> Vec<(String, Option<String>)> {
     let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
     let pairs = folders.filter_map(|folder| folder.split_once('='));
     pairs.map(|(column, value)| (decode(column), (value != NULL).then(|| decode(value)))).collect()
+}
+
+/// For a file in Hive-style folders: the folder above those, and its path from there.
+pub fn split_at_top(file: &Path) -> Option<(PathBuf, String)> {
+    let is_partition = |folder: &&Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='));
+    let top = file.ancestors().skip(1).take_while(is_partition).last()?.parent()?;
+    Some((top.into(), file.strip_prefix(top).ok()?.to_str()?.into()))
 }
 
 /// Puts the folders' columns back on the rows of their files.

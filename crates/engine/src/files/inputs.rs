@@ -46,7 +46,13 @@ impl Inputs {
     pub async fn find(context: &Context, places: &[Place], format: Option<FileKind>) -> Result<Self> {
         let mut files = Vec::new();
         for place in places {
-            let (base, entries) = expand(context, place).await?;
+            let (mut base, mut entries) = expand(context, place).await?;
+            // A shell has turned `lake/*/*.parquet` into these names, and their folders hold a column.
+            if let (Location::Local(path), [entry], 2..) = (&base, &mut entries[..], places.len())
+                && let Some((lake, within)) = hive::split_at_top(path).filter(|_| entry.path.is_empty())
+            {
+                (base, entry.path) = (Location::Local(lake), within);
+            }
             if entries.is_empty() {
                 return Err(
                     Error::new(ErrorKind::NotFound, format!("there is no file at {place}")).remedy("check the path")
