@@ -11,8 +11,8 @@ from googleapiclient.discovery_cache import get_static_doc
 
 from interop.traffic import Entry
 
-# These go to the token endpoint, or to an address that the server handed out.
-UNDESCRIBED = {"token", "upload.chunk", "upload.status"}
+# These go to the sign-in services, or to an address that the server handed out.
+UNDESCRIBED = {"token", "generateAccessToken", "upload.chunk", "upload.status"}
 _INTEGER_RANGES = {
     "int32": range(-(2**31), 2**31),
     "uint32": range(2**32),

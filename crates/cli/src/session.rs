@@ -20,6 +20,12 @@ pub struct Connection {
     /// Act as this service account
     #[arg(long, global = true, value_name = "EMAIL")]
     impersonate: Option<String>,
+    /// Have the service account's key act as this user, by domain-wide delegation
+    #[arg(long, global = true, value_name = "EMAIL")]
+    subject: Option<String>,
+    /// What the token may do, such as bigquery,drive [default: cloud-platform]
+    #[arg(long, global = true, value_name = "A,B", value_delimiter = ',')]
+    pub scopes: Vec<String>,
     /// The project that runs and pays for jobs and read sessions [default: the one that holds the data]
     #[arg(long, global = true, value_name = "PROJECT")]
     job_project: Option<String>,
@@ -47,6 +53,8 @@ impl Connection {
         let credentials = self.credentials.as_ref().map_or(Ok(Credentials::default()), Credentials::from_file)?;
         let credentials =
             self.impersonate.iter().fold(credentials, |credentials, email| credentials.impersonating(email));
+        let credentials = self.subject.iter().fold(credentials, |credentials, email| credentials.with_subject(email));
+        let credentials = credentials.with_scopes(&self.scopes);
         let endpoints = self.emulator.as_deref().map_or_else(Endpoints::from_env, Endpoints::emulator)?;
         let report = report.clone();
         let on_notice = Arc::new(move |message: &str| report.notice(message));

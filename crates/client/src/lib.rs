@@ -14,7 +14,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use auth::{Credentials, SCOPE_CLOUD_PLATFORM, login_file};
+pub use auth::{Credentials, Grant, Login, OAuthClient, SCOPE_CLOUD_PLATFORM, login_file};
 pub use client::Client;
 pub use error::{ApiError, ApiResult, Problem};
 pub use grpc::append::{Ack, AppendError, AppendOptions, Appended, Appender, MAX_APPEND_BYTES};

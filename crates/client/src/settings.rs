@@ -12,6 +12,7 @@ pub struct Endpoints {
     pub(crate) grpc: String,
     pub(crate) gcs: String,
     pub(crate) token: String,
+    pub(crate) consent: String,
     pub(crate) iam: String,
     pub(crate) emulated: bool,
 }
@@ -40,6 +41,7 @@ impl Endpoints {
             grpc: base.clone(),
             gcs: base.clone(),
             token: format!("{base}/token"),
+            consent: format!("{base}/o/oauth2/v2/auth"),
             iam: base,
             emulated: true,
         })
@@ -51,6 +53,7 @@ impl Endpoints {
             grpc: "https://bigquerystorage.googleapis.com".into(),
             gcs: "https://storage.googleapis.com".into(),
             token: "https://oauth2.googleapis.com/token".into(),
+            consent: "https://accounts.google.com/o/oauth2/v2/auth".into(),
             iam: "https://iamcredentials.googleapis.com".into(),
             emulated: false,
         }

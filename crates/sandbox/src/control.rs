@@ -1,9 +1,10 @@
 //! The control API under `/sandbox/`.
 
-use crate::auth::{self, Denial};
+use crate::auth::Denial;
 use crate::error::{Error, Result};
 use crate::faults::Fault;
 use crate::rest::{self, Call, Reply};
+use crate::sign_in;
 use crate::{grpc, routes};
 use http::request::Parts;
 use serde::Deserialize;
@@ -44,7 +45,8 @@ pub async fn answer(head: &Parts, call: &Call) -> Result<Reply> {
         ("POST", "deny") => state.denials.lock().push(call.parse::<Denial>()?),
         ("POST", "faults") => state.faults.list.lock().push(read_fault(call)?),
         ("POST", "release") => state.faults.release(!call.parse::<Release>()?.drop),
-        ("POST", "keys") => return auth::mint_key(call).map(rest::ok),
+        ("POST", "keys") => return sign_in::mint_key(call).map(rest::ok),
+        ("GET", "sign-ins") => return Ok(rest::ok(json!(state.accounts.lock().issued))),
         ("DELETE", "deny") => state.denials.lock().clear(),
         ("DELETE", "faults") => state.faults.list.lock().clear(),
         ("DELETE", "stats") => *state.stats.lock() = Default::default(),

@@ -16,6 +16,7 @@ mod rest;
 mod routes;
 mod server;
 mod settings;
+mod sign_in;
 mod state;
 #[cfg(test)]
 mod tests;

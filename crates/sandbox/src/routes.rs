@@ -4,7 +4,7 @@ use crate::bigquery::{datasets, insert_all, jobs, results, tables};
 use crate::error::{Error, Result};
 use crate::faults::Fault;
 use crate::rest::{self, Call, Reply};
-use crate::{auth, gcs, upload};
+use crate::{gcs, sign_in, upload};
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -47,6 +47,8 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("GET", "/download/storage/v1/b/*/o/*", "objects.download"),
     ("DELETE", "/storage/v1/b/*/o/*", "objects.delete"),
     ("POST", "/token", "token"),
+    ("GET", "/o/oauth2/v2/auth", "consent"),
+    ("POST", "/v1/projects/-/serviceAccounts/*:generateAccessToken", "generateAccessToken"),
 ];
 
 pub fn is_operation(test: impl Fn(&str) -> bool) -> bool {
@@ -131,7 +133,9 @@ fn handle_blocking(operation: &str, call: &Call, fault: Option<&Fault>) -> Resul
         "objects.delete" => gcs::delete_object(call)?,
         "upload.start" => return upload::start(call),
         "upload.chunk" | "upload.status" => return upload::receive(call, fault),
-        "token" => return Ok(auth::grant(call)),
+        "token" => return Ok(sign_in::grant(call)),
+        "consent" => return sign_in::consent(call),
+        "generateAccessToken" => sign_in::impersonate(call)?,
         _ => return Err(Error::not_found(format!("The sandbox does not serve {operation}"))),
     };
     Ok(rest::ok(value))

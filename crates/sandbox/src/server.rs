@@ -133,7 +133,7 @@ async fn answer_rest(head: &Parts, mut call: Call) -> io::Result<Response<Body>>
         _ => call.json.clone(),
     });
     // An upload's address is its own proof of access.
-    let is_open = matches!(operation, "token" | "upload.chunk" | "upload.status");
+    let is_open = matches!(operation, "token" | "consent" | "upload.chunk" | "upload.status");
     if let (false, Err(error)) = (is_open, caller.authenticate(&head.headers)) {
         return Ok(finish(Err(error)));
     }

@@ -1,6 +1,6 @@
 //! Everything that a sandbox holds, and who is asking for it.
 
-use crate::auth::{Accounts, Denial};
+use crate::auth::Denial;
 use crate::bigquery::jobs::Jobs;
 use crate::bigquery::quotas::Quotas;
 use crate::bigquery::streaming::Lag;
@@ -12,6 +12,7 @@ use crate::journal::{Log, Stats};
 use crate::network::Link;
 use crate::rest;
 use crate::settings::Settings;
+use crate::sign_in::Accounts;
 use crate::upload::Upload;
 use bqferry_sandbox_sql::{Catalog, Dataset, TableId, Warehouse};
 use http::request::Parts;

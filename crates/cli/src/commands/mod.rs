@@ -6,6 +6,7 @@ mod check;
 mod copy;
 #[cfg(feature = "sandbox")]
 mod demo;
+mod login;
 mod query;
 mod singer;
 mod verify;
@@ -38,6 +39,8 @@ pub enum Command {
     },
     /// Tell whether two places hold the same rows; exit with 3 if not
     Verify(Box<verify::Args>),
+    /// Sign in through a browser, with an OAuth client of your own
+    Login(login::Args),
     /// Act as Airbyte's BigQuery source; the same program as source-bigquery
     #[command(subcommand)]
     Airbyte(bqferry_airbyte::Verb),
@@ -67,6 +70,7 @@ impl Command {
             Self::Check { place } => return check::run(&open()?, report, place).await,
             Self::Airbyte(verb) => return airbyte::run(verb, connection).await,
             Self::Singer(args) => singer::run(args, connection, report).await?,
+            Self::Login(args) => args.run(&connection.scopes, report).await?,
             Self::Ls { place } => browse::list(&open()?, report, place).await?,
             Self::Schema { table } => browse::schema(&open()?, report, &table).await?,
             #[cfg(feature = "sandbox")]

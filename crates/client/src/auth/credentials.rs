@@ -51,16 +51,7 @@ impl Credentials {
     /// A key file of any type that [`from_json`](Self::from_json) takes.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let name = path.to_string_lossy();
-        // People paste the key where its path belongs, and the error would then print it.
-        if name.len() > 1024 || name.contains(['"', '\n']) || name.contains("PRIVATE KEY") {
-            return Err(Error::invalid("the path of the key file looks like a key").remedy("give the file's path"));
-        }
-        let mut text = String::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(LARGEST_KEY_FILE).read_to_string(&mut text))
-            .map_err(|cause| Error::io(format!("cannot read the key file {name}"), cause))?;
-        Self::from_json(&text).map_err(|error| error.at(name))
+        Self::from_json(&read_key_file(path)?).map_err(|error| error.at(path.display()))
     }
 
     /// The text of a service account's key, an authorized user, an external account or an impersonation.
@@ -97,11 +88,7 @@ impl Credentials {
     /// Replaces the default, `cloud-platform`. A name without a slash is one of Google's, such as `drive`.
     #[must_use]
     pub fn with_scopes(self, scopes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let full = |scope: &str| match scope.contains('/') {
-            true => scope.to_owned(),
-            false => format!("https://www.googleapis.com/auth/{scope}"),
-        };
-        Self { scopes: scopes.into_iter().map(|scope| full(scope.as_ref())).collect(), ..self }
+        Self { scopes: scopes.into_iter().map(|scope| full_scope(scope.as_ref())).collect(), ..self }
     }
 
     /// Has a service account act as this user, by domain-wide delegation.
@@ -138,6 +125,27 @@ impl Credentials {
 
     pub(crate) fn metadata_server(host: &str) -> Self {
         Self::of(Source::Metadata { url: format!("http://{host}/computeMetadata/v1"), email: Arc::default() })
+    }
+}
+
+pub(super) fn read_key_file(path: &Path) -> Result<String> {
+    let name = path.to_string_lossy();
+    // People paste the key where its path belongs, and the error would then print it.
+    if name.len() > 1024 || name.contains(['"', '\n']) || name.contains("PRIVATE KEY") {
+        return Err(Error::invalid("the path of the key file looks like a key").remedy("give the file's path"));
+    }
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST_KEY_FILE).read_to_string(&mut text))
+        .map_err(|cause| Error::io(format!("cannot read the key file {name}"), cause))?;
+    Ok(text)
+}
+
+pub(super) fn full_scope(scope: &str) -> String {
+    if scope.contains('/') || scope == "openid" {
+        scope.into()
+    } else {
+        format!("https://www.googleapis.com/auth/{scope}")
     }
 }
 

@@ -1,6 +1,7 @@
 //! Signing in, and keeping a token fresh.
 
 mod credentials;
+mod login;
 mod source;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use bqferry_model::{Error, Result};
 pub use credentials::{Credentials, SCOPE_CLOUD_PLATFORM, login_file};
 use http::{HeaderMap, HeaderValue};
+pub use login::{Grant, Login, OAuthClient};
 use source::{Exchange, Source, Token};
 use tokio::{sync::Mutex, time::Instant};
 
