@@ -7,7 +7,7 @@
 
 mod cursor;
 mod cycle;
-mod evolution;
+pub mod evolution;
 mod ids;
 mod methods;
 mod options;

@@ -34,8 +34,8 @@ pub struct JsonRules {
 
 /// Decodes one object at a time. Keys match columns in any letter case.
 pub struct JsonDecoder {
-    rows: Rows,
-    rules: JsonRules,
+    pub(super) rows: Rows,
+    pub(super) rules: JsonRules,
 }
 
 impl JsonDecoder {

@@ -11,6 +11,7 @@ mod files;
 mod infer;
 mod json;
 mod keys;
+mod messages;
 mod names;
 mod plain;
 mod quick;
@@ -24,6 +25,7 @@ pub use self::{
     conform::Conformer,
     files::{Block, DateOrder, DecimalMark, Decoded, Files, Input, Opened, RowAction, TextOptions},
     json::{JsonDecoder, JsonRules, UnknownKeys},
+    messages::{Naming, grown_columns},
     names::column_name,
     read_session::ReadSessionDecoder,
     rest::decode_rest_page,

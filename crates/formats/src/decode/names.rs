@@ -23,17 +23,20 @@ pub fn column_key(name: &str) -> String {
 }
 
 /// Finds columns by any name that stands for them.
-pub struct Lookup(HashMap<String, usize>);
+pub struct Lookup {
+    places: HashMap<String, usize>,
+    pub naming: fn(&str) -> String,
+}
 
 impl Lookup {
     pub fn new(fields: &[Field]) -> Self {
         let keys = fields.iter().enumerate().map(|(index, field)| (column_key(&field.name), index));
         let exact = fields.iter().enumerate().map(|(index, field)| (field.name.clone(), index));
-        Self(keys.chain(exact).collect())
+        Self { places: keys.chain(exact).collect(), naming: column_name }
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.0.get(name).or_else(|| self.0.get(&column_key(name))).copied()
+        self.places.get(name).or_else(|| self.places.get(&Field::fold(&(self.naming)(name)))).copied()
     }
 }
 

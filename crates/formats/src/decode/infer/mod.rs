@@ -8,6 +8,6 @@ mod spelling;
 pub use self::{
     evidence::{Evidence, Kind, is_missing_marker, temporal_form},
     resolve::{Guess, Inferred, Resolver},
-    shape::{Members, Scope},
+    shape::{Members, Scope, Shape},
     spelling::{Cells, Family, Locale, Reading, Spelling},
 };
