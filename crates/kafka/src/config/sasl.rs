@@ -82,7 +82,9 @@ pub(super) fn translate(layers: &mut Layers, config: &mut ClientConfig) -> Resul
             jaas.put(config, "sasl.password", &login.password.ok_or_else(|| malformed("it has no password"))?)?;
         }
         _ => {
-            return Err(Error::invalid(format!("{JAAS}: it is missing")).remedy(format_args!("write it like {EXAMPLE}")));
+            return Err(
+                Error::invalid(format!("{JAAS}: it is missing")).remedy(format_args!("write it like {EXAMPLE}"))
+            );
         }
     }
     let missing = || Error::invalid(format!("{MECHANISM}: it is missing")).remedy(&supported);
