@@ -1,5 +1,6 @@
 //! The one place that quotes SQL. Names and values reach a statement only through these functions.
 
+pub(crate) mod changes;
 mod condition;
 pub(crate) mod publish;
 

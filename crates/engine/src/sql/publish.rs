@@ -9,7 +9,7 @@ pub const ORDINAL: &str = "_bqferry_row";
 /// True where a staged row deletes its key.
 pub const DELETES: &str = "_bqferry_delete";
 /// A staged row. In QUALIFY, a column of the same name would hide it.
-const ROW: &str = "_bqferry_in";
+pub(super) const ROW: &str = "_bqferry_in";
 
 /// The rows of a staging table.
 pub struct Staged<'a> {
@@ -153,7 +153,7 @@ impl Staged<'_> {
 /// The field `wanted` of a row or record that has the fields `held`, as the type that the target has.
 ///
 /// A RANGE may have been staged as a record of its bounds, and a record's fields may be in another order.
-fn member(owner: &str, held: &[Field], wanted: &Field, depth: usize) -> String {
+pub(super) fn member(owner: &str, held: &[Field], wanted: &Field, depth: usize) -> String {
     let value = format!("{owner}.{}", name(&wanted.name));
     let Some(held) = Field::position(held, &wanted.name).map(|at| &held[at]).filter(|held| !same_type(held, wanted))
     else {

@@ -9,6 +9,7 @@ mod cursor;
 mod cycle;
 pub mod evolution;
 mod ids;
+mod log_merge;
 mod methods;
 mod options;
 mod partitions;
@@ -18,6 +19,7 @@ mod route;
 mod run;
 mod screen;
 mod series;
+mod shipment;
 mod staging;
 mod tables;
 mod target;
@@ -26,9 +28,13 @@ mod writer;
 
 pub use self::{
     cursor::CursorStore,
+    ids::digest,
+    log_merge::MergeRule,
+    methods::{INSERT_ID, wait_until_known},
     options::{Extras, NewColumns, StreamType, WriteMode, WriteOptions, WriteVia},
     publish::{Prepared, Published},
     run::{Fingerprint, Identity, Run, Session},
+    shipment::{PendingJob, Receipt, ShipOptions, ShipVia, Shipment, Shipped, outside_stream_window},
     target::{Target, can_cluster},
     writer::Writer,
 };

@@ -119,6 +119,10 @@ impl Leftovers {
         Ok(folder)
     }
 
+    pub fn add_folder(&mut self, folder: GcsPath) {
+        self.folders.push(folder);
+    }
+
     /// Removes what any attempt of this series staged. Only for a series that is over, or has no other live attempt.
     pub async fn sweep(target: &Target, series: &Series) {
         let (context, dataset) = (&target.context, target.table.dataset_ref());

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, io::Write, sync::Arc};
 
+use arrow::array::AsArray;
 use bqferry_client::{ApiError, RowError};
 use bqferry_formats::encode::{JsonDialect, JsonEncoder};
 use bqferry_model::{Chunk, Result};
@@ -11,6 +12,8 @@ use futures::StreamExt;
 use super::{Chunks, Delivered, Delivery, Parcel, Streaming, in_parallel};
 use crate::write::ids;
 
+/// A last column of this name is not written. It holds each row's `insertId`, which must need no escaping.
+pub const INSERT_ID: &str = "_bqferry_insert_id";
 /// The size that Google advises.
 const REQUEST_ROWS: usize = 500;
 const REQUEST_BYTES: usize = 512 << 10;
@@ -29,6 +32,7 @@ pub(super) async fn deliver(delivery: Delivery, chunks: Chunks) -> Result<Delive
 /// A row that would take a request past its size starts the next one.
 fn bodies(encoder: &JsonEncoder, chunk: &Chunk) -> Vec<(Bytes, usize)> {
     let (rows, id) = (encoder.bind(&chunk.batch), &ids::random()[..16]);
+    let given = chunk.batch.column_by_name(INSERT_ID).map(|ids| ids.as_string::<i32>());
     let closed = |mut body: Vec<u8>| {
         body.pop();
         body.extend_from_slice(b"]}");
@@ -37,7 +41,11 @@ fn bodies(encoder: &JsonEncoder, chunk: &Chunk) -> Vec<(Bytes, usize)> {
     let (mut bodies, mut body, mut first) = (Vec::new(), OPENING.to_vec(), 0);
     for row in 0..chunk.rows() {
         let before = body.len();
-        write!(body, r#"{{"insertId":"{id}{row:x}","json":"#).expect("a vector takes any write");
+        match given {
+            Some(ids) => write!(body, r#"{{"insertId":"{}","json":"#, ids.value(row)),
+            None => write!(body, r#"{{"insertId":"{id}{row:x}","json":"#),
+        }
+        .expect("a vector takes any write");
         rows.write_row(row, &mut body);
         body.extend_from_slice(b"},");
         if row > first && (row - first == REQUEST_ROWS || body.len() > REQUEST_BYTES) {

@@ -27,7 +27,7 @@ use self::{load::HeldUpload, storage::OpenStream};
 use super::{StreamType, screen::refused, series::Series};
 use crate::{ByteSize, pool};
 
-pub use self::gcs::Objects;
+pub use self::{gcs::Objects, insert::INSERT_ID};
 
 /// A method, with what it alone needs.
 pub enum Way {
@@ -207,15 +207,24 @@ impl Streaming {
         self.delivery.client.patience(self.delivery.client.settings().retry_time)
     }
 
-    /// Waits out an error that only means that streams have not yet heard of a new table or column.
     async fn wait_until_known(&self, error: ApiError, patience: &mut Patience) -> Result<()> {
-        if error.is_table_unseen() {
-            self.delivery.client.get_table(&self.delivery.table).await?;
-        } else if !error.is_schema_mismatch() {
-            return Err(error.into());
-        }
-        Ok(patience.wait(error).await?)
+        wait_until_known(&self.delivery.client, &self.delivery.table, error, patience).await
     }
+}
+
+/// Waits out an error that only means that streams have not yet heard of a new table or column.
+pub async fn wait_until_known(
+    client: &Client,
+    table: &TableRef,
+    error: ApiError,
+    patience: &mut Patience,
+) -> Result<()> {
+    if error.is_table_unseen() {
+        client.get_table(table).await?;
+    } else if !error.is_schema_mismatch() {
+        return Err(error.into());
+    }
+    Ok(patience.wait(error).await?)
 }
 
 /// Runs `work` on each item, so many at a time, each on a task of its own.
