@@ -20,6 +20,7 @@ use bqferry_engine::{Context, pool};
 use bqferry_model::{Error, ErrorKind, Result, Schema, TableRef};
 
 pub use self::settings::KEYS;
+pub(crate) use self::settings::whole_match;
 use self::{
     convert::{Converters, Schemas},
     data::Group,
@@ -31,7 +32,7 @@ use self::{
 };
 use crate::{batch::Batch, config::Connector};
 
-const SINK_CLASS: &str = "com.wepay.kafka.connect.bigquery.BigQuerySinkConnector";
+pub(crate) const SINK_CLASS: &str = "com.wepay.kafka.connect.bigquery.BigQuerySinkConnector";
 
 /// Calls of [`shape`](Self::shape) may overlap.
 pub struct Shaper {

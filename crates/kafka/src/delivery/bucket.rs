@@ -1,0 +1,54 @@
+//! The bucket in which loads are staged.
+
+use bqferry_client::{Labels, Object, Table};
+use bqferry_model::{Error, ErrorKind, GcsPath, Result};
+use chrono::TimeDelta;
+
+use super::{Shared, settings::Loads};
+
+/// No cycle is this long, so an older file was left by a process that died before it had named its job.
+const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
+
+impl Shared {
+    /// Once in a run: creates the bucket beside the table if need be, and clears out abandoned files.
+    pub(super) async fn ready_bucket(&self, table: &Table) -> Result<()> {
+        let (client, Some(loads)) = (&self.context.client, &self.settings.loads) else { return Ok(()) };
+        let ready = || async {
+            let objects = match client.list_objects(&loads.own).await {
+                Err(error) if error.is_not_found() && loads.creates_bucket => {
+                    let (project, location) = (self.context.job_project(&table.reference.project), &table.location);
+                    let (location, labels) = (location.as_deref().unwrap_or("US"), Labels::new());
+                    return match client.create_bucket(project, &loads.own.bucket, location, &labels, None).await {
+                        Err(error) if !error.is_duplicate() => Err(error.into()),
+                        _ => Ok(()),
+                    };
+                }
+                Err(error) if error.is_not_found() => return Err(loads.no_bucket()),
+                objects => objects?,
+            };
+            let cutoff = client.now() - ABANDONED_AFTER;
+            for object in objects.iter().filter(|object| object.time_created.is_some_and(|time| time < cutoff)) {
+                client.delete_object(&object.path()).await?;
+            }
+            Ok(())
+        };
+        self.bucket.get_or_try_init(ready).await.copied()
+    }
+
+    /// The files that Connect has staged for a topic and not loaded. Their offsets are committed already.
+    pub(super) async fn left_by_connect(&self, loads: &Loads, topic: &str) -> Result<Vec<Object>> {
+        let prefix = GcsPath { name: format!("{}{topic}_", loads.folder.name), ..loads.folder.clone() };
+        match self.context.client.list_objects(&prefix).await {
+            Err(error) if error.is_not_found() && loads.creates_bucket => Ok(Vec::new()),
+            Err(error) if error.is_not_found() => Err(loads.no_bucket()),
+            objects => Ok(objects?),
+        }
+    }
+}
+
+impl Loads {
+    fn no_bucket(&self) -> Error {
+        Error::new(ErrorKind::NotFound, format!("there is no bucket gs://{}", self.own.bucket))
+            .remedy("create it, or set autoCreateBucket=true")
+    }
+}
