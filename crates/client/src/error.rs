@@ -185,6 +185,10 @@ impl ApiError {
         }
     }
 
+    pub(crate) fn is_silence(&self) -> bool {
+        self.origin == Origin::Lost && self.reason == "timeout"
+    }
+
     /// Whether the request that failed in this way may still have done its work.
     pub(crate) fn may_have_applied(&self) -> bool {
         let cut_short = self.status >= 499 || self.status == 408 || self.reason == "ABORTED";
@@ -272,7 +276,8 @@ impl ApiError {
     pub fn is_rerunnable(&self) -> bool {
         let by_reason = self.reason_is(&["jobBackendError", "jobInternalError", "jobRateLimitExceeded"])
             || (self.is_job_failure() && self.reason_is(&["backendError", "internalError", "rateLimitExceeded"]));
-        !self.outcome_unknown && (by_reason || self.is_concurrent_update())
+        let queue_is_full = self.says("too many dml statements outstanding");
+        !self.outcome_unknown && (by_reason || queue_is_full || self.is_concurrent_update())
     }
 
     /// The rows hold a column that the streaming service does not know yet.

@@ -29,7 +29,7 @@ const ROLES: &[(&str, &[&str])] = &[
             "bigquery.tables.delete",
         ],
     ),
-    ("roles/bigquery.dataOwner", &["bigquery.rowAccessPolicies.list"]),
+    ("roles/bigquery.dataOwner", &["bigquery.rowAccessPolicies.list", "bigquery.tables.setCategory"]),
     ("roles/storage.objectViewer", &["storage.objects.get", "storage.objects.list"]),
     ("roles/storage.objectUser", &["storage.objects.create", "storage.objects.delete"]),
     ("roles/storage.bucketViewer", &["storage.buckets.get", "storage.buckets.list"]),

@@ -64,20 +64,22 @@ pub(crate) struct Retry<'a> {
     token: Option<u64>,
     renewed: bool,
     maybe_applied: bool,
+    /// How many attempts have met silence since the last progress.
+    silences: u32,
 }
 
 impl<'a> Retry<'a> {
     pub fn new(client: &'a Client, action: String, effect: Effect) -> Self {
         let backoff = Backoff::new(client.settings().retry_time);
-        Self { client, action, effect, backoff, token: None, renewed: false, maybe_applied: false }
+        Self { client, action, effect, backoff, token: None, renewed: false, maybe_applied: false, silences: 0 }
     }
 
-    pub async fn run<T, F>(mut self, mut attempt: impl FnMut(HeaderMap) -> F) -> ApiResult<T>
+    pub async fn run<T, F>(mut self, mut attempt: impl FnMut(HeaderMap, Duration) -> F) -> ApiResult<T>
     where
         F: Future<Output = ApiResult<T>>,
     {
         loop {
-            let error = match attempt(self.begin().await?).await {
+            let error = match attempt(self.begin().await?, self.timeout()).await {
                 Ok(value) => {
                     self.succeeded();
                     return Ok(value);
@@ -86,6 +88,12 @@ impl<'a> Retry<'a> {
             };
             self.failed(error).await?;
         }
+    }
+
+    /// How long the next attempt may go without an answer. It doubles after a silence, because work that is merely
+    /// slow, such as opening a session on a huge table, would meet the same deadline every time.
+    pub fn timeout(&self) -> Duration {
+        self.client.settings().request_timeout * (1 << self.silences.min(3))
     }
 
     /// Waits until a request may go, and returns the headers that sign it in.
@@ -109,13 +117,14 @@ impl<'a> Retry<'a> {
     /// Progress gives a stream its whole budget back.
     pub fn succeeded(&mut self) {
         self.client.0.gate.record(true);
-        (self.backoff.first_failure, self.backoff.pauses, self.renewed) = (None, 0, false);
+        (self.backoff.first_failure, self.backoff.pauses, self.renewed, self.silences) = (None, 0, false, 0);
     }
 
     /// Returns once another attempt is due, or with the final error.
     pub async fn failed(&mut self, error: ApiError) -> ApiResult<()> {
         self.client.0.gate.record(!error.is_transient());
         self.maybe_applied |= self.effect == Effect::Write && error.may_have_applied();
+        self.silences += u32::from(error.is_silence());
         if error.is_unauthenticated() && !self.renewed {
             // A stream that an earlier call opened just opens again, with whichever token is current.
             if let Some(token) = self.token {

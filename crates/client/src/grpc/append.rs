@@ -232,7 +232,7 @@ impl Pipeline {
 
     /// Sends and settles appends until the call ends. Returns what broke it, or `None` if nothing was unanswered.
     async fn converse(&mut self, call: &mut Call, retry: &mut Retry<'_>) -> Result<Option<ApiError>, AppendError> {
-        let timeout = self.client.settings().request_timeout;
+        let timeout = retry.timeout();
         let mut deadline = Instant::now() + timeout;
         loop {
             while let Some(append) = self.unanswered.get(call.sent) {

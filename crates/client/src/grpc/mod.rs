@@ -1,6 +1,7 @@
 //! Connections to the Storage API, and the calls and errors common to reading and writing.
 
 pub mod append;
+pub mod proxy;
 pub mod read;
 pub mod write;
 
@@ -12,6 +13,7 @@ use std::{
 use bqferry_model::TableRef;
 use futures::Stream;
 use http::{HeaderMap, HeaderValue};
+use hyper_util::client::proxy::matcher::Matcher;
 use prost::Message;
 use prost_types::{Any, Timestamp};
 use storage_api::google::cloud::bigquery::storage::v1::StorageError;
@@ -25,6 +27,7 @@ use tonic::{
 use tonic_prost::ProstCodec;
 use tonic_types::pb;
 
+use self::proxy::{Proxy, proxy_for};
 use crate::{
     ApiError, ApiResult, Client, DEFAULT_READ_WINDOW, Endpoints,
     client::USER_AGENT,
@@ -39,11 +42,13 @@ const LARGEST_REPLY: usize = 256 << 20;
 const LARGEST_FRAME: u32 = 256 << 10;
 /// An unused connection is not trusted for longer: routers drop them without a word.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 /// Lends each call a connection of its own. No call can then use up another's flow-control window, and a
 /// connection that fell silent is simply not given back.
 pub(crate) struct Channels {
     url: String,
+    pub(crate) proxy: Option<Proxy>,
     connect_timeout: Duration,
     endpoint: OnceLock<Result<Endpoint, String>>,
     idle: Mutex<Vec<(Connection, Instant)>>,
@@ -56,7 +61,8 @@ struct Connection {
 
 impl Channels {
     pub fn new(endpoints: &Endpoints, connect_timeout: Duration) -> Self {
-        Self { url: endpoints.grpc.clone(), connect_timeout, endpoint: OnceLock::new(), idle: Mutex::default() }
+        let proxy = if endpoints.emulated { None } else { proxy_for(&endpoints.grpc, &Matcher::from_env()) };
+        Self { url: endpoints.grpc.clone(), proxy, connect_timeout, endpoint: OnceLock::new(), idle: Mutex::default() }
     }
 
     fn take(&self, window: u32) -> ApiResult<Connection> {
@@ -69,11 +75,14 @@ impl Channels {
             }
         }
         let endpoint = self.endpoint.get_or_init(|| self.describe().map_err(|error| with_causes(&error)));
-        let channel = (endpoint.clone().map_err(|cause| ApiError::without_reply(Origin::Local, cause))?)
+        let endpoint = (endpoint.clone().map_err(|cause| ApiError::without_reply(Origin::Local, cause))?)
             .initial_stream_window_size(window)
             .initial_connection_window_size(window)
-            .max_frame_size((window / 4).min(LARGEST_FRAME))
-            .connect_lazy();
+            .max_frame_size((window / 4).min(LARGEST_FRAME));
+        let channel = match &self.proxy {
+            Some(proxy) => endpoint.connect_with_connector_lazy(proxy.clone()),
+            None => endpoint.connect_lazy(),
+        };
         Ok(Connection { grpc: Grpc::new(channel).max_decoding_message_size(LARGEST_REPLY), window })
     }
 
@@ -85,7 +94,7 @@ impl Channels {
         let endpoint = Endpoint::from_shared(self.url.clone())?
             .user_agent(USER_AGENT)?
             .connect_timeout(self.connect_timeout)
-            .tcp_keepalive(Some(Duration::from_secs(30)));
+            .tcp_keepalive(Some(KEEP_ALIVE));
         if self.url.starts_with("https:") {
             return endpoint.tls_config(ClientTlsConfig::new().with_native_roots());
         }
@@ -132,8 +141,8 @@ impl Client {
         R: Message + Default + 'static,
     {
         let (route, message) = (&route, &message);
-        let attempt = |headers| {
-            within(self.settings().request_timeout, async move {
+        let attempt = |headers, limit| {
+            within(limit, async move {
                 let mut connection = self.0.channels.take(DEFAULT_READ_WINDOW)?;
                 let mut replies = connection.call(route, headers, tokio_stream::once(message.clone())).await?;
                 let reply = replies.message().await?;

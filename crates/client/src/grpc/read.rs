@@ -160,10 +160,9 @@ impl RowReader {
     pub async fn next(&mut self) -> ApiResult<Option<(Bytes, u64)>> {
         let client = self.client.clone();
         let mut retry = Retry::new(&client, format!("read the stream {}", self.stream), Effect::None);
-        let mut patience = client.settings().request_timeout;
         while !self.ended {
             let headers = if self.open.is_none() { retry.begin().await? } else { http::HeaderMap::new() };
-            match within(patience, self.receive(headers)).await {
+            match within(retry.timeout(), self.receive(headers)).await {
                 Ok(Some(api::ReadRowsResponse { row_count: count @ 1.., rows, .. })) => {
                     let Some(Rows::ArrowRecordBatch(batch)) = rows else {
                         return Err(retry.give_up(ApiError::unreadable("it counts rows but holds no Arrow batch")));
@@ -182,10 +181,6 @@ impl RowReader {
                 }
                 Err(error) => {
                     self.open = None;
-                    // A huge message or a scan that finds nothing would meet the same deadline every time.
-                    if error.reason == "timeout" {
-                        patience = (patience * 2).min(client.settings().request_timeout * 8);
-                    }
                     retry.failed(error).await?;
                 }
             }

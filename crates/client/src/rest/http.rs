@@ -67,12 +67,23 @@ pub(crate) struct Request {
     effect: Effect,
     /// A part of the path would name something else: `..` is the parent, and nothing at all the collection.
     misleading_path: bool,
+    /// How long the reply may take to begin, if not the usual time.
+    timeout: Option<Duration>,
 }
 
 impl Request {
     pub fn new(method: Method, url: String, action: String) -> Self {
         let effect = if method == Method::GET { Effect::None } else { Effect::Write };
-        Self { method, url, headers: Vec::new(), body: Vec::new(), action, effect, misleading_path: false }
+        Self {
+            method,
+            url,
+            headers: Vec::new(),
+            body: Vec::new(),
+            action,
+            effect,
+            misleading_path: false,
+            timeout: None,
+        }
     }
 
     pub fn path(mut self, parts: &[&str]) -> Self {
@@ -104,6 +115,10 @@ impl Request {
     pub fn form(self, fields: &[(&str, &str)]) -> Self {
         let fields: Vec<_> = fields.iter().map(|(key, value)| format!("{key}={}", escape(value))).collect();
         self.body("application/x-www-form-urlencoded", vec![fields.join("&").into()])
+    }
+
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// Marks a POST that changes nothing.
@@ -178,13 +193,14 @@ impl Http {
             let length: usize = request.body.iter().map(Bytes::len).sum();
             builder = builder.header("content-length", length).body(watched(&request.body, progress.clone()));
         }
+        let limit = request.timeout.unwrap_or(self.timeout);
         let mut sending = std::pin::pin!(builder.send());
         let response = loop {
             tokio::select! {
                 biased;
                 response = &mut sending => break response.map_err(|error| transport_error(error, &request.url))?,
                 () = progress.notified() => {}
-                () = sleep(self.timeout) => return Err(ApiError::silence(self.timeout)),
+                () = sleep(limit) => return Err(ApiError::silence(limit)),
             }
         };
         if let Some(date) = response.headers().get("date").and_then(|date| parse_date(date.to_str().ok()?)) {
@@ -251,7 +267,9 @@ fn parse_retry_after(text: &str) -> Option<Duration> {
 impl Client {
     pub(super) async fn exchange(&self, request: &Request) -> ApiResult<Reply> {
         let retry = Retry::new(self, request.action.clone(), request.effect);
-        retry.run(|headers| self.0.http.exchange(request, headers)).await
+        let attempt =
+            |headers, limit| async move { self.0.http.exchange(&request.clone().within(limit), headers).await };
+        retry.run(attempt).await
     }
 
     pub(super) async fn send(&self, request: &Request) -> ApiResult<Bytes> {

@@ -178,7 +178,7 @@ impl Transfer {
                 retry.effect = Effect::Write;
             }
             let headers = retry.begin().await?;
-            let failure = match client.0.http.exchange(&request, headers).await {
+            let failure = match client.0.http.exchange(&request.within(retry.timeout()), headers).await {
                 Ok(reply) if reply.status != 308 && self.held.ended => return Ok(reply.body),
                 Ok(reply) => match self.confirmed(&reply).map_err(|error| retry.give_up(error))? {
                     0 if in_step => ApiError::without_reply(Origin::Lost, "the server kept nothing of a chunk"),

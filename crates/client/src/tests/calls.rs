@@ -156,3 +156,14 @@ async fn row_access_policies_are_listed_without_max_results() {
     assert_eq!(mock.client().list_row_policies(&table()).await.unwrap(), ["TRUE"]);
     assert_eq!(mock.seen()[0].uri, "/bigquery/v2/projects/p/datasets/d/tables/t/rowAccessPolicies");
 }
+
+#[tokio::test]
+async fn a_reply_that_is_always_slow_arrives_in_the_end() {
+    let slowly = || async {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        json!({"tableReference": table()}).to_string()
+    };
+    let settings = Settings { request_timeout: Duration::from_millis(200), ..patient() };
+    let client = client(&serve(Router::new().fallback(slowly)).await, Credentials::default(), settings);
+    assert_eq!(client.get_table(&table()).await.unwrap().reference, table());
+}

@@ -1,13 +1,18 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::{StreamExt, stream, stream::BoxStream};
+use hyper_util::client::proxy::matcher::Matcher;
 use storage_api::google::cloud::bigquery::storage::v1::{
     self as api, append_rows_request, append_rows_response, read_rows_response,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    net::{TcpListener, TcpStream},
 };
 use tonic::{Code, Status, Streaming};
 
 use super::*;
-use crate::{AppendError, AppendOptions, Appender, DEFAULT_READ_WINDOW};
+use crate::{AppendError, AppendOptions, Appender, DEFAULT_READ_WINDOW, grpc::proxy::proxy_for};
 
 type Replies<R> = BoxStream<'static, Result<R, Status>>;
 
@@ -143,4 +148,26 @@ async fn a_bad_row_stops_later_appends_only_where_they_have_offsets() {
         assert_eq!(matches!(later.await, Err(AppendError::Skipped)), offsets);
         assert_eq!(*rows.lock().unwrap(), expected.as_bytes());
     }
+}
+
+#[tokio::test]
+async fn a_stream_goes_through_the_proxy_unless_its_host_is_exempt() {
+    let mut client = grpc(|_, _: Streaming<api::ReadRowsRequest>| stream::iter([row(7)]).boxed()).await;
+    let (url, listener) = (client.endpoints().grpc.clone(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let rules = || Matcher::builder().all(format!("http://ann:secret@{}", listener.local_addr().unwrap()));
+    assert!(proxy_for(&url, &rules().no("127.0.0.1").build_lossy()).is_none());
+    Arc::get_mut(&mut client.0).unwrap().channels.proxy = proxy_for(&url, &rules().build_lossy());
+
+    let (address, (tell, heard)) = (url.replace("http://", ""), std::sync::mpsc::channel());
+    let expected = format!("CONNECT {address} ");
+    tokio::spawn(async move {
+        let (mut socket, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+        while socket.read_line(&mut head).await.unwrap() > 2 {}
+        tell.send(head).unwrap();
+        socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        copy_bidirectional(&mut socket, &mut TcpStream::connect(address).await.unwrap()).await.ok();
+    });
+    assert_eq!(client.read_rows("a/s", 0, DEFAULT_READ_WINDOW).next().await.unwrap().unwrap().0, [7][..]);
+    let head = heard.try_recv().unwrap();
+    assert!(head.starts_with(&expected) && head.contains("Basic YW5uOnNlY3JldA=="), "{head}");
 }
