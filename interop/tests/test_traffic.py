@@ -37,6 +37,10 @@ def write_odd_names_and_values(bed: Bed):
         bed.write("in.jsonl", odd_rows(note))
         bed.run(f"copy in.jsonl '@{TABLE}' {options}")
         assert bed.printed(f"copy '@{TABLE}' -") == odd_rows(note)
+    # These columns are named like their table and like the aliases of a MERGE.
+    bed.write("in.jsonl", [{"id": 1, "t": 2, "s": 3, "found": 4}])
+    for _ in range(2):
+        bed.run("copy in.jsonl @found --mode upsert --key id,s")
 
 
 def read_odd_names_and_values(bed: Bed):

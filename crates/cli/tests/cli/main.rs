@@ -13,6 +13,7 @@ mod files;
 mod job_columns;
 mod read;
 mod resume;
+mod service_rules;
 mod sign_in;
 mod singer_bed;
 mod singer_input;

@@ -58,8 +58,12 @@ pub fn upsert(target: &TableRef, staged: &Staged, keys: &[Key], filter: Option<S
             _ => format!("{ours} = {theirs}"),
         }
     });
-    let assignments: Vec<String> =
-        staged.columns.iter().map(|field| format!("{0} = S.{0}", name(&field.name))).collect();
+    let assignment = |Field { name: column, .. }: &Field| {
+        // Alone, a column that is named like the target's alias would mean the whole row.
+        let assigned = if column.eq_ignore_ascii_case("T") { in_target(column) } else { name(column) };
+        format!("{assigned} = S.{}", name(column))
+    };
+    let assignments: Vec<String> = staged.columns.iter().map(assignment).collect();
     format!(
         "MERGE INTO {} AS T\nUSING (\n{}\n) AS S\nON {}\nWHEN MATCHED AND S.{DELETES} THEN DELETE\n\
          WHEN MATCHED THEN UPDATE SET {}\nWHEN NOT MATCHED AND NOT S.{DELETES} THEN {}",

@@ -10,6 +10,8 @@ use bqferry_model::{Error, Field, Mode, Result, Schema, Type};
 
 use super::NewColumns;
 
+const GUARDS: [&str; 2] = ["policyTags", "dataPolicies"];
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evolution {
     /// The table's schema afterwards.
@@ -132,6 +134,22 @@ fn conflicts(held: &Field, field: &Field) -> bool {
 
 pub fn has_default(field: &Field) -> bool {
     field.settings.contains_key("defaultValueExpression")
+}
+
+/// Whether access to the column is restricted or masked.
+pub fn is_guarded(field: &Field) -> bool {
+    GUARDS.iter().any(|key| field.settings.contains_key(*key))
+}
+
+/// Leaves out the guards of the columns that `table` has. A load that repeats them needs the right to set them.
+pub fn omit_guards(fields: &mut [Field], table: &[Field]) {
+    for field in fields {
+        let Some(at) = Field::position(table, &field.name) else { continue };
+        field.settings.retain(|key, _| !GUARDS.contains(&key.as_str()));
+        if let Type::Struct(members) = &mut field.ty {
+            omit_guards(members, table[at].ty.fields());
+        }
+    }
 }
 
 fn needs_value(field: &Field) -> bool {

@@ -142,7 +142,12 @@ pub fn direct_load(target: &Target, columns: &Schema, format: FileFormat) -> Res
             .extend(updates.iter().filter(|(paths, _)| !paths.is_empty()).map(|(_, update)| update));
     }
     // A column takes its default only if the load's schema leaves it out.
-    schema.fields.retain(|field| !evolution::has_default(field) || columns.index_of(&field.name).is_ok());
+    // An append states no more than its file holds, as Google's clients do.
+    let appends = write == WriteDisposition::WriteAppend;
+    schema.fields.retain(|field| columns.index_of(&field.name).is_ok() || !(appends || evolution::has_default(field)));
+    if let Some(held) = target.schema().filter(|_| appends) {
+        evolution::omit_guards(&mut schema.fields, &held.fields);
+    }
     Ok(LoadJob::new(destination, format, schema))
 }
 

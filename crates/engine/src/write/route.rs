@@ -38,7 +38,7 @@ pub struct Facts {
     pub table_exists: bool,
     /// The table is missing, or its schema has to change.
     pub alters_table: bool,
-    /// A load that truncates could miss the table's freshly streamed rows or drop its row access policies.
+    /// A load that truncates could miss the table's freshly streamed rows, or drop its tags and policies.
     pub unsafe_to_truncate: bool,
     /// The partitioning column has dates that streams do not take.
     pub distant_dates: bool,
@@ -78,7 +78,7 @@ impl Route {
             _ if habits.growing || habits.eager => Some("the columns may change on the way"),
             ReplacePartitions if facts.table_exists => Some("partitions are replaced by a MERGE"),
             Overwrite if method.is_load() && facts.unsafe_to_truncate => {
-                Some("the table has freshly streamed rows, or may have row access policies")
+                Some("the table has freshly streamed rows or policy tags, or may have row access policies")
             }
             _ if method.is_load() => None,
             Overwrite | ReplacePartitions => Some("streamed rows cannot replace others"),

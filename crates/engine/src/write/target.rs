@@ -272,10 +272,11 @@ impl Target {
             self.new_layout(&columns)?;
         }
         let streamed_to = self.existing.as_ref().is_some_and(|table| table.streaming_buffer.is_some());
+        let is_guarded = self.schema().is_some_and(|held| held.any(evolution::is_guarded));
         let facts = Facts {
             table_exists: self.existing.is_some(),
             alters_table: changes.alter_table(),
-            unsafe_to_truncate: streamed_to || self.may_have_row_policies,
+            unsafe_to_truncate: streamed_to || is_guarded || self.may_have_row_policies,
             distant_dates,
         };
         Ok(Route::choose(&self.options, habits, &columns, facts))

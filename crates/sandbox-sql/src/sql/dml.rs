@@ -158,7 +158,10 @@ impl<'a> Binder<'a> {
         for ast::Assignment { target: name, value } in sets {
             let AssignmentTarget::ColumnName(name) = name else { return Err(Error::unsupported("SET (a, b) = ...")) };
             let parts = name_parts(name);
-            let path = &parts[usize::from(parts.len() > 1 && target.iter().any(|column| column.is_from(parts[0])))..];
+            let path = &parts[usize::from(target.iter().any(|column| column.is_from(parts[0])))..];
+            if path.is_empty() {
+                return Err(Error::invalid_query("UPDATE ... SET does not support updating the entire row"));
+            }
             let unknown = || Error::invalid_query(format!("Unrecognized name: {}", path[0]));
             let at = fields.iter().position(|field| field.is_named(path[0])).ok_or_else(unknown)?;
             if !assigned.insert(path.join(".").to_lowercase()) {

@@ -7,9 +7,10 @@ use crate::state::Caller;
 use crate::{files, gcs, rest};
 use bqferry_sandbox_sql::{Rows, Schema};
 use bytes::Bytes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 const MAX_URIS: usize = 10_000;
+const MAX_GZIP_BYTES: u64 = 4 << 30;
 
 pub fn run(caller: &Caller, job: &Job, upload: Option<Bytes>) -> Result<Done> {
     let (config, settings) = (job.config(), caller.settings());
@@ -21,6 +22,14 @@ pub fn run(caller: &Caller, job: &Job, upload: Option<Bytes>) -> Result<Done> {
     let current = table.as_ref().map(|table| &table.schema).filter(|schema| !schema.fields.is_empty());
     let stated = Schema::from_json(&config["schema"])?;
     let is_stated = !stated.fields.is_empty();
+    if has_policy_tags(&config["schema"]) {
+        caller.require("bigquery.tables.setCategory", "Table", &destination.id)?;
+    }
+    if sources.iter().any(|file| file.starts_with(b"\x1f\x8b") && file.len() as u64 > MAX_GZIP_BYTES) {
+        return Err(Error::invalid(format!(
+            "A compressed file is not splittable, and may hold {MAX_GZIP_BYTES} bytes"
+        )));
+    }
     if settings.discard {
         // An upload was counted as it came.
         caller.count(|stats| stats.bytes_discarded += if is_upload { 0 } else { input_bytes });
@@ -38,6 +47,11 @@ pub fn run(caller: &Caller, job: &Job, upload: Option<Bytes>) -> Result<Done> {
     });
     // The service lists only the first few bad rows.
     Ok(Done { statistics, warnings: bad_rows.into_iter().take(5).collect(), ..Done::default() })
+}
+
+/// Stating a tag counts as setting it, even if the column has it already.
+fn has_policy_tags(record: &Value) -> bool {
+    rest::items(&record["fields"]).iter().any(|field| field["policyTags"].is_object() || has_policy_tags(field))
 }
 
 fn download(caller: &Caller, job: &Job) -> Result<Vec<Bytes>> {

@@ -17,6 +17,8 @@ use crate::write::{
 
 /// BigQuery's limit on the files of one load job.
 const MOST_BYTES: u64 = 15_000_000_000_000;
+/// Its limit on one compressed file, which it cannot split.
+const MOST_GZIP_BYTES: u64 = 4 << 30;
 
 /// The format in which a load of these columns travels.
 pub fn format(target: &Target, columns: &Schema) -> FileFormat {
@@ -34,6 +36,15 @@ pub(super) fn check_size(bytes: u64) -> Result<()> {
             .remedy("copy it in several parts, or use --write-via storage --stream-type committed"));
     }
     Ok(())
+}
+
+/// An upload is one file. Saying so at once spares sending the rest for a job that must fail.
+fn check_file_size(format: FileFormat, bytes: u64) -> Result<()> {
+    if format == FileFormat::NewlineDelimitedJson && bytes > MOST_GZIP_BYTES {
+        return Err(Error::invalid("these columns load as compressed JSON, of which one upload takes 4 GiB")
+            .remedy("use --write-via gcs with a --bucket, or --write-via storage"));
+    }
+    check_size(bytes)
 }
 
 pub struct HeldUpload {
@@ -64,13 +75,13 @@ pub(super) async fn deliver(
         let encoder = Arc::new(encoder(job.source_format, &schema));
         stream::iter([Ok(encoder.header())]).chain(encoded(chunks, move |chunk| encoder.encode(&chunk.batch))).boxed()
     };
-    let config = JobConfig::from(job);
+    let (format, config) = (job.source_format, JobConfig::from(job));
     let labelled = config.clone().with_labels(series.labels(Role::Rows, None));
     let mut upload = client.upload_job(&series.next_job(), &labelled, room);
     let (mut kept, mut size) = (Some(Vec::new()), 0);
     while let Some(piece) = pieces.next().await.transpose()? {
         size += piece.len() as u64;
-        check_size(size)?;
+        check_file_size(format, size)?;
         kept.take_if(|_| size > room as u64 / 2);
         kept.iter_mut().for_each(|kept| kept.push(piece.clone()));
         upload.push(piece).await?;
@@ -97,5 +108,17 @@ impl HeldUpload {
             Some(resend.boxed())
         };
         series.claim(client, Role::Rows, rows, &mut submit).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_upload_of_json_ends_at_4_gib() {
+        assert!(check_file_size(FileFormat::NewlineDelimitedJson, 4 << 30).is_ok());
+        assert!(check_file_size(FileFormat::NewlineDelimitedJson, (4 << 30) + 1).is_err());
+        assert!(check_file_size(FileFormat::Avro, 5 << 30).is_ok());
     }
 }
