@@ -49,12 +49,16 @@ impl Connection {
         (*self == Self { memory: self.memory, ..Self::default() }).then(|| self.memory.unwrap_or(Budget::DEFAULT))
     }
 
-    pub fn open(&self, report: &Report) -> Result<Context> {
+    pub fn credentials(&self) -> Result<Credentials> {
         let credentials = self.credentials.as_ref().map_or(Ok(Credentials::default()), Credentials::from_file)?;
         let credentials =
             self.impersonate.iter().fold(credentials, |credentials, email| credentials.impersonating(email));
         let credentials = self.subject.iter().fold(credentials, |credentials, email| credentials.with_subject(email));
-        let credentials = credentials.with_scopes(&self.scopes);
+        Ok(credentials.with_scopes(&self.scopes))
+    }
+
+    pub fn open(&self, report: &Report) -> Result<Context> {
+        let credentials = self.credentials()?;
         let endpoints = self.emulator.as_deref().map_or_else(Endpoints::from_env, Endpoints::emulator)?;
         let report = report.clone();
         let on_notice = Arc::new(move |message: &str| report.notice(message));

@@ -25,6 +25,12 @@ impl Budget {
         Self { total, free_kib: Arc::new(Semaphore::new(total / 4 / 1024)) }
     }
 
+    /// One of `parts` equal budgets, for work that must not starve the rest when it is stuck.
+    #[must_use]
+    pub fn part(&self, parts: usize) -> Self {
+        Self::new(ByteSize((self.total / parts.max(1)) as u64))
+    }
+
     /// For chunks on their way from a source to a destination.
     pub fn for_chunks(&self) -> usize {
         self.total / 4

@@ -6,6 +6,7 @@ mod check;
 mod copy;
 #[cfg(feature = "sandbox")]
 mod demo;
+mod kafka;
 mod login;
 mod query;
 mod singer;
@@ -41,6 +42,8 @@ pub enum Command {
     Verify(Box<verify::Args>),
     /// Sign in through a browser, with an OAuth client of your own
     Login(login::Args),
+    /// Move Kafka topics into tables, exactly once, by the config of Kafka Connect's BigQuery sink
+    Kafka(bqferry_kafka::Args),
     /// Act as Airbyte's BigQuery source; the same program as source-bigquery
     #[command(subcommand)]
     Airbyte(bqferry_airbyte::Verb),
@@ -69,6 +72,7 @@ impl Command {
             Self::Verify(args) => return args.run(&open()?, report).await,
             Self::Check { place } => return check::run(&open()?, report, place).await,
             Self::Airbyte(verb) => return airbyte::run(verb, connection).await,
+            Self::Kafka(args) => kafka::run(args, connection, report).await?,
             Self::Singer(args) => singer::run(args, connection, report).await?,
             Self::Login(args) => args.run(&connection.scopes, report).await?,
             Self::Ls { place } => browse::list(&open()?, report, place).await?,

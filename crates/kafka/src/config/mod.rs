@@ -18,6 +18,7 @@ use bqferry_model::Result;
 pub use clients::Role;
 pub use files::{connector_from_json, read_connector};
 pub use properties::{Key, Properties};
+pub use providers::has_reference;
 pub use secrets::{Secrets, hide};
 
 use self::providers::Providers;

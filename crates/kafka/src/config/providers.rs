@@ -89,3 +89,7 @@ fn allowed<'a>(settings: &Properties, path: &'a Path) -> Result<&'a Path> {
         false => Err(settings.error(ALLOWED, format_args!("it does not allow {}", path.display()))),
     }
 }
+
+pub fn has_reference(value: &str) -> bool {
+    REFERENCE.is_match(value)
+}

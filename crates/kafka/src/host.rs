@@ -1,0 +1,93 @@
+//! What the process gives each connector: the worker's settings, a client and a part of the memory.
+
+use std::{path::PathBuf, sync::Arc};
+
+use bqferry_client::{Client, Credentials, Settings};
+use bqferry_engine::Context;
+use bqferry_model::{Error, Result};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    config::{self, Definition, ENABLE_RETRIES, MAX_RETRIES, Role, Worker},
+    delivery::Sink,
+};
+
+pub struct Host {
+    pub worker: Worker,
+    pub context: Context,
+    credentials: Credentials,
+    connectors: usize,
+}
+
+/// A connector's file, and what it held when it was read and checked.
+pub struct Source {
+    pub path: PathBuf,
+    pub definition: Definition,
+    /// How many times in a row it starts again by itself after an outage.
+    pub restarts: u32,
+}
+
+impl Host {
+    pub fn new(worker: Worker, context: Context, credentials: Credentials, connectors: usize) -> Self {
+        Self { worker, context, credentials, connectors }
+    }
+
+    pub fn read(&self, path: PathBuf) -> Result<Source> {
+        let written = config::read_connector(&path)?;
+        let checked = self.worker.define(written).and_then(|definition| Ok((self.check(&definition)?, definition)));
+        let (restarts, definition) = checked.map_err(|error| error.at(path.display()))?;
+        definition.notices.iter().for_each(|notice| self.context.notice(format_args!("{}: {notice}", path.display())));
+        Ok(Source { path, definition, restarts })
+    }
+
+    /// Checks every setting, and contacts nobody. Returns the number of restarts that it allows.
+    pub fn check(&self, definition: &Definition) -> Result<u32> {
+        let connector = &definition.connector;
+        let check = || {
+            connector.uses_credentials_project()?;
+            Sink::new(Context { on_notice: Arc::new(|_| ()), ..self.context_of(definition)? }, connector.clone())?;
+            connector.client_config(Role::Consumer)?;
+            let restarts = connector.properties.parse(MAX_RETRIES)?;
+            Ok(if connector.properties.flag(ENABLE_RETRIES)? { restarts } else { 0 })
+        };
+        check().map_err(|error| definition.secrets.scrub_error(error))
+    }
+
+    /// A sink, and what stops it alone.
+    pub async fn sink(&self, definition: &Definition) -> Result<(Sink, CancellationToken)> {
+        let connector = &definition.connector;
+        let mut context = self.context_of(definition)?;
+        if connector.uses_credentials_project()? && context.job_project.is_none() {
+            let nameless = || connector.properties.error("useCredentialsProjectId", "the credentials name no project");
+            context.job_project = Some(context.client.default_project().await.ok_or_else(nameless)?);
+        }
+        let stop = context.stop.clone();
+        Ok((Sink::new(context, connector.clone())?, stop))
+    }
+
+    fn context_of(&self, Definition { connector, secrets, .. }: &Definition) -> Result<Context> {
+        let (shared, name, secrets) = (&self.context, connector.name.clone(), secrets.clone());
+        let tell = shared.on_notice.clone();
+        let on_notice = Arc::new(move |message: &str| tell(&format!("{name}: {}", secrets.scrub(message))));
+        let usual = Settings { on_notice: on_notice.clone(), ..shared.client.settings().clone() };
+        let credentials = connector.credentials()?.unwrap_or_else(|| self.credentials.clone());
+        Ok(Context {
+            client: Client::new(credentials, shared.client.endpoints().clone(), connector.client_settings(usual)?)?,
+            budget: shared.budget.part(self.connectors),
+            stop: shared.stop.child_token(),
+            on_notice,
+            ..shared.clone()
+        })
+    }
+}
+
+impl Source {
+    pub fn name(&self) -> &str {
+        &self.definition.connector.name
+    }
+
+    /// The error as the user may see it.
+    pub fn blame(&self, error: Error) -> Error {
+        self.definition.secrets.scrub_error(error).at(self.name())
+    }
+}
