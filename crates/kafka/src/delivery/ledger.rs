@@ -119,7 +119,9 @@ impl Ledger {
     }
 
     pub fn confirm(&mut self, commit: &Commit) {
-        commit.clears.iter().for_each(|&id| self.write(id).is_cleared = true);
+        for id in &commit.clears {
+            self.writes.entry(*id).and_modify(|write| write.is_cleared = true);
+        }
     }
 
     /// Whether its rows may be sent.

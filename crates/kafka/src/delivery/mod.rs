@@ -18,6 +18,8 @@ mod pace;
 mod reader;
 mod rehearsal;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod sorting;
 mod state;
 mod streams;
