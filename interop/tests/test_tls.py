@@ -19,7 +19,9 @@ def certify(folder: Path) -> None:
         "-subj /CN=server -keyout server.key -out server.pem -CA authority.pem -CAkey authority.key"
         " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
     ]:
-        subprocess.run(f"{NEW_KEY} {arguments}".split(), cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            f"{NEW_KEY} {arguments}".split(), cwd=folder, check=True, capture_output=True
+        )
 
 
 async def pour(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
