@@ -117,7 +117,7 @@ fn handle_blocking(operation: &str, call: &Call, fault: Option<&Fault>) -> Resul
         "rowAccessPolicies.list" => tables::list_row_policies(call)?,
         "rowAccessPolicies.insert" => tables::insert_row_policy(call)?,
         "tabledata.list" => return results::table_data(call),
-        "tabledata.insertAll" => insert_all::insert(call)?,
+        "tabledata.insertAll" => insert_all::insert(call, fault.filter(|fault| fault.in_band))?,
         "jobs.list" => jobs::list(call)?,
         "jobs.insert" => jobs::insert(call)?,
         "jobs.get" => jobs::get(call)?,

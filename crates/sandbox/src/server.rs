@@ -142,7 +142,8 @@ async fn answer_rest(head: &Parts, mut call: Call) -> io::Result<Response<Body>>
     if operation == "objects.download" && fault.as_ref().is_some_and(|fault| fault.kind == Kind::Cut) {
         return Ok(work.await.map_or_else(|error| finish(Err(error)), cut_halfway));
     }
-    match caller.state.faults.around(fault.as_ref(), work).await {
+    let around = fault.as_ref().filter(|fault| !(fault.in_band && operation == "tabledata.insertAll"));
+    match caller.state.faults.around(around, work).await {
         Ok(reply) => Ok(finish(reply)),
         Err(Break::Error(fault)) => Ok(finish(Err(fault.error()))),
         Err(Break::Disconnect) => Err(io::ErrorKind::ConnectionReset.into()),

@@ -3,6 +3,7 @@
 use super::streaming::Target;
 use super::tables;
 use crate::error::{Error, Result};
+use crate::faults::Fault;
 use crate::files::{json::Dialect, rows};
 use crate::rest::Call;
 use crate::state::SECOND;
@@ -36,7 +37,8 @@ struct Row<'a> {
     json: &'a RawValue,
 }
 
-pub fn insert(call: &Call) -> Result<Value> {
+/// With a fault, every other row fails inside a reply of 200, and the rest land.
+pub fn insert(call: &Call, fault: Option<&Fault>) -> Result<Value> {
     let (caller, request) = (&call.caller, serde_json::from_slice::<Request>(&call.media).map_err(Error::invalid)?);
     let target = Target::find(caller, &tables::in_path(call))?;
     check_limits(&request)?;
@@ -60,6 +62,9 @@ pub fn insert(call: &Call) -> Result<Value> {
         let (id, now) = (&target.table.id, caller.state.now());
         let outside = target.table.check_streamed(&batch, now);
         errors.extend(outside.iter().map(|bad| (good[bad.row], error("invalid", &bad.field, &bad.message))));
+        if let Some(failure) = fault.map(Fault::error) {
+            errors.extend(good.iter().step_by(2).map(|row| (*row, error(&failure.reason, "", &failure.message))));
+        }
         let mut lag = caller.state.lag.lock();
         lag.insert_ids.retain(|_, seen| *seen > now - DEDUP_WINDOW);
         let mut is_new =
