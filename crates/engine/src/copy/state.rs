@@ -32,6 +32,9 @@ pub struct State {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenRun {
     pub command: String,
+    /// A hash of the input's fingerprint; a pipe has none.
+    #[serde(default)]
+    pub content: Option<String>,
     pub attempts: Vec<Attempt>,
     /// The read as it stood when the attempts' parts were whole.
     pub pass: Option<Pass>,
@@ -59,6 +62,10 @@ impl Saved {
         let (file, bytes) = StateFile::open(location).await?;
         let state = bytes.map_or(Ok(State::default()), |bytes| State::parse(&bytes)).map_err(|error| error.at(name))?;
         Ok(Self { stored_run: state.run.clone(), state, file })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.file, StateFile::Gcs { .. })
     }
 
     /// A state with nothing to remember leaves no file.

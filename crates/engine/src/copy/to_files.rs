@@ -1,6 +1,6 @@
 //! A copy into a file, a pipe or a folder.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use bqferry_formats::{FileKind, encode::Encoder};
 use bqferry_model::{Chunk, Error, Result, Schema};
@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     Context, Demand, Durable, Rows, Source, Step,
-    files::{Attempt, Folder, Inputs, Location, Output},
+    files::{
+        Attempt, Folder, Inputs, Location, Output,
+        local::{Held, state_folder},
+    },
     read::Checkpoint,
     rejects::Rejects,
     verify::{Match, Written},
@@ -83,10 +86,17 @@ pub async fn copy(job: &CopyJob, context: &Context, source: Source, rejects: &mu
         Source::BigQuery(_) => job.identity(),
     };
     let input = format!("{:016x}", xxh3_64(input.as_bytes()));
+    let content = match &source {
+        Source::Files(inputs) if job.run_id().is_none() => {
+            inputs.fingerprint(false).map(|both| format!("{:016x}", xxh3_64(both.concat().as_bytes())))
+        }
+        _ => Some(input.clone()),
+    };
     let mut copy = ToFiles {
         job,
         context,
         input,
+        content,
         position: job.position(&source),
         kind,
         location,
@@ -97,6 +107,22 @@ pub async fn copy(job: &CopyJob, context: &Context, source: Source, rejects: &mu
     if copy.has_run_before()? {
         context.notice("a run with this --run-id has already ended; nothing was copied");
         return Ok(Copied::default());
+    }
+    if copy.run().is_none()
+        && let Some(note) = copy.closing_note().filter(|note| note.exists())
+        && let Ok(Some(note)) = Held::take(&note)
+    {
+        context.notice("an earlier attempt of this run has already written its rows; nothing more was copied");
+        return Ok(Copied {
+            forget: Some(
+                async {
+                    drop(note);
+                    Ok(())
+                }
+                .boxed(),
+            ),
+            ..Copied::default()
+        });
     }
     let complete = copy.recover().await?;
     let continued = copy.run().is_some_and(|run| run.pass.is_some());
@@ -115,6 +141,8 @@ struct ToFiles<'a> {
     context: &'a Context,
     /// Tells a repeat of a `--run-id` from its reuse.
     input: String,
+    /// Tells a rerun from a run with other input. A pipe without `--run-id` has none, and is always another's.
+    content: Option<String>,
     position: Position,
     kind: FileKind,
     location: Location,
@@ -144,6 +172,17 @@ impl ToFiles<'_> {
         }
     }
 
+    /// A state in a bucket can be removed without our hearing of it, and a rerun would then append the rows again.
+    /// A note on this machine outlasts that request.
+    fn closing_note(&self) -> Option<PathBuf> {
+        let (job, is_remote) = (self.job, self.saved.as_ref().is_some_and(Saved::is_remote));
+        let repeat_adds_rows = !self.replaces() && job.run_id().is_none() && !job.options.increment.is_on();
+        let service = self.context.client.endpoints().token_url();
+        let run = format!("{service}\n{}\n{}\n{}", job.destination.absolute(), job.identity(), self.content.as_ref()?);
+        let folder = state_folder().ok().filter(|_| is_remote && job.destination.is_folder() && repeat_adds_rows)?;
+        Some(folder.join(format!("closing-{:016x}", xxh3_64(run.as_bytes()))))
+    }
+
     fn has_run_before(&self) -> Result<bool> {
         let mut finished = self.saved.iter().flat_map(|saved| &saved.state.finished);
         match finished.find(|[id, _]| Some(id.as_str()) == self.job.run_id()) {
@@ -160,11 +199,23 @@ impl ToFiles<'_> {
             return self.location.check_free(self.replaces()).await.map(|()| false);
         }
         let (command, state) = (self.job.identity(), &mut self.saved.as_mut().expect("a folder has a state").state);
-        let fresh = OpenRun { command: command.clone(), attempts: Vec::new(), pass: None, complete: false };
+        let content = self.content.clone();
+        let fresh = OpenRun { command: command.clone(), content, attempts: Vec::new(), pass: None, complete: false };
         let run = state.run.get_or_insert(fresh.clone());
-        if run.complete && (run.command != command || self.job.options.increment.is_on()) {
+        let has_changed = run.content.is_some() && run.content != self.content;
+        if run.complete && run.command == command && has_changed && self.job.options.write.mode == WriteMode::Append {
+            state.run = None;
+            self.save().await?;
+            let landed =
+                format!("an interrupted run of this command has already written its rows to {}", self.location);
+            return Err(Error::invalid(format!("{landed}, and the input has changed since; nothing more was written"))
+                .remedy("run the command again to append today's input as well"));
+        }
+        let is_another = run.command != command || has_changed || self.content.is_none();
+        if run.complete && (is_another || self.job.options.increment.is_on()) {
             *run = fresh;
         }
+        run.content = self.content.clone();
         let Some(run) = self.run().filter(|run| !run.attempts.is_empty()).cloned() else { return Ok(false) };
         // Saving first takes the folder from any run that still thinks that it has it.
         self.save().await?;
@@ -381,11 +432,13 @@ impl ToFiles<'_> {
         if self.replaces() && self.job.destination.is_folder() {
             Folder::remove_others(&self.location, &attempts).await?;
         }
+        let note = self.closing_note();
         let run_id = self.job.run_id().map(|id| [id.to_string(), self.input]);
         let forget = self.saved.map(|mut saved| async move {
             saved.state.finished.extend(run_id);
             saved.state.run = None;
-            saved.save().await
+            let note = note.and_then(|note| Held::take(&note).ok().flatten());
+            saved.save().await.inspect_err(|_| note.into_iter().for_each(Held::leave))
         });
         Ok(Copied { checked, difference, continued: false, forget: forget.map(FutureExt::boxed) })
     }

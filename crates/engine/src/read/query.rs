@@ -6,7 +6,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use bqferry_client::{ApiError, Destination, Job, JobRef, QueryJob, RowSource, TableSpec, WriteDisposition};
 use bqferry_formats::{decode::decode_rest_page, encode::cell_text};
-use bqferry_model::{Error, Field, Mode, Result, Schema, TableRef, Type};
+use bqferry_model::{Error, ErrorKind, Field, Mode, Result, Schema, TableRef, Type};
 use futures::{FutureExt, StreamExt, future, stream};
 
 use super::{
@@ -101,6 +101,14 @@ fn explain(plan: &Plan, error: ApiError) -> Error {
     }
 }
 
+/// For the result of a job that has succeeded: if that is missing, no name of the user's is wrong.
+fn lapsed(error: ApiError) -> Error {
+    match error.is_not_found() {
+        true => Error::new(ErrorKind::Transient, error).remedy("a query's result lasts a day; run the command again"),
+        false => error.into(),
+    }
+}
+
 /// Refuses a plan that passes `--max-bytes-billed`, and fixes its snapshot where one is needed.
 pub async fn prepare(context: &Context, plan: &mut Plan) -> Result<()> {
     if context.max_bytes_billed.is_some() {
@@ -142,8 +150,11 @@ pub async fn now(context: &Context, plan: &Plan) -> Result<i64> {
 
 async fn first_row(context: &Context, plan: &Plan, statement: String) -> Result<(Schema, RecordBatch)> {
     let job = run_job(context, plan, QueryJob::new(statement)).await.map_err(|error| explain(plan, error))?;
-    let (schema, _) = context.client.result_shape(&job.reference).await?;
-    let row = decode_rest_page(&context.client.row_page(RowSource::Job(&job.reference), 0, 1).await?, &schema)?;
+    let (schema, _) = context.client.result_shape(&job.reference).await.map_err(lapsed)?;
+    let row = decode_rest_page(
+        &context.client.row_page(RowSource::Job(&job.reference), 0, 1).await.map_err(lapsed)?,
+        &schema,
+    )?;
     if row.num_rows() == 1 {
         Ok((schema, row))
     } else {
@@ -187,7 +198,7 @@ pub async fn run(context: &Context, plan: &Plan, statement: &str, progress: &mut
 
 /// The tasks that fetch a finished query's rows.
 pub async fn tasks(context: &Context, plan: &mut Plan, job: Job, progress: &mut Progress) -> Result<Tasks> {
-    let (result, rows) = context.client.result_shape(&job.reference).await?;
+    let (result, rows) = context.client.result_shape(&job.reference).await.map_err(lapsed)?;
     let users_query = progress.schema.fields.is_empty();
     if users_query {
         progress.schema = result.clone();
@@ -208,7 +219,7 @@ pub async fn tasks(context: &Context, plan: &mut Plan, job: Job, progress: &mut 
                 return Ok(Tasks { expected_rows: rows, unbilled_bytes: bytes, ..storage::tasks(session) });
             }
             Err(error) if storage::fall_back(context, plan, &error) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(lapsed(error)),
         }
     }
     Ok(Tasks::new(Carrier::Pages { job: job.reference, rows }, (rows > 0).then(String::new), rows))

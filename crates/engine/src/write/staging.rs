@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use bqferry_client::{ApiResult, Client, TableSpec};
-use bqferry_model::{DatasetRef, Error, Field, GcsPath, Result, Schema, TableRef, Type, arrow_form};
+use bqferry_client::{ApiResult, Client, Object, TableSpec};
+use bqferry_model::{DatasetRef, Error, ErrorKind, Field, GcsPath, Result, Schema, TableRef, Type, arrow_form};
+use chrono::TimeDelta;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -23,6 +24,9 @@ use crate::{
 /// How long a staging table outlives a run that was killed and never repeated.
 const LIFETIME_MS: i64 = 48 * 3600 * 1000;
 const RENEWAL: Duration = Duration::from_secs(3600);
+const OBJECTS: &str = "bqferry-staging/";
+/// Objects have no expiry, so whoever next stages in the bucket removes those of this age.
+const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
 
 /// The schema of a staging table for these columns. Any of them can be NULL there, as in a row that deletes.
 ///
@@ -95,7 +99,7 @@ fn table_prefix(series: &Series) -> String {
 }
 
 fn object_prefix(context: &Context, series: &Series) -> Option<GcsPath> {
-    Some(GcsPath { bucket: context.bucket.clone()?, name: format!("bqferry-staging/{}/", series.stem()) })
+    Some(GcsPath { bucket: context.bucket.clone()?, name: format!("{OBJECTS}{}/", series.stem()) })
 }
 
 /// What to remove when a cycle has ended.
@@ -123,6 +127,20 @@ impl Leftovers {
         self.folders.push(folder);
     }
 
+    /// Staging that has expired is no wrong name, and nothing for the user to change.
+    pub fn explain(&self, error: Error) -> Error {
+        // Past the action, which names the table even where the dataset is what is missing.
+        let cause = error.message.split_once(": ").map_or("", |(_, cause)| cause);
+        let is_ours = self.tables.iter().any(|table| cause.contains(&table.table));
+        match error.kind {
+            ErrorKind::NotFound if is_ours => Error {
+                kind: ErrorKind::Transient,
+                ..error.remedy("the staging table has expired or was removed; run the command again")
+            },
+            _ => error,
+        }
+    }
+
     /// Removes what any attempt of this series staged. Only for a series that is over, or has no other live attempt.
     pub async fn sweep(target: &Target, series: &Series) {
         let (context, dataset) = (&target.context, target.table.dataset_ref());
@@ -140,12 +158,18 @@ impl Leftovers {
                 client.delete_table(table).await?;
             }
             for folder in &self.folders {
-                let objects = match client.list_objects(folder).await {
+                // Under a prefix of the user's, only this folder is known to be ours.
+                let ours = folder.name.find(OBJECTS).map_or(&*folder.name, |at| &folder.name[..at + OBJECTS.len()]);
+                let objects = match client.list_objects(&GcsPath { name: ours.into(), ..folder.clone() }).await {
                     Err(error) if error.is_not_found() => Vec::new(),
                     objects => objects?,
                 };
                 let delete = |path| async move { client.delete_object(&path).await };
-                let paths: Vec<GcsPath> = objects.iter().map(|object| object.path()).collect();
+                let is_abandoned =
+                    |object: &Object| object.time_created.is_some_and(|t| client.now() - t > ABANDONED_AFTER);
+                let done_with =
+                    objects.iter().filter(|object| object.name.starts_with(&folder.name) || is_abandoned(object));
+                let paths: Vec<GcsPath> = done_with.map(Object::path).collect();
                 stream::iter(paths).map(Ok).try_for_each_concurrent(32, delete).await?;
             }
             ApiResult::Ok(())

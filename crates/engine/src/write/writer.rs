@@ -101,10 +101,13 @@ impl Writer {
         let attempt = self.lasting.session.attempt.clone();
         attempt.iter().for_each(|attempt| attempt.set_at_stake(true));
         let was_unknown = std::mem::replace(&mut self.outcome_unknown, true);
-        let published = self.show(&prepared).await.inspect_err(|error| {
-            self.outcome_unknown = was_unknown || error.kind == ErrorKind::UnknownOutcome;
-            attempt.iter().for_each(|attempt| attempt.set_at_stake(self.outcome_unknown));
-        })?;
+        let published =
+            self.show(&prepared).await.map_err(|error| prepared.claim.leftovers.explain(error)).inspect_err(
+                |error| {
+                    self.outcome_unknown = was_unknown || error.kind == ErrorKind::UnknownOutcome;
+                    attempt.iter().for_each(|attempt| attempt.set_at_stake(self.outcome_unknown));
+                },
+            )?;
         prepared.claim.leftovers.remove(&self.lasting.target.context).await;
         if let Some(attempt) = attempt.filter(|attempt| attempt.contested) {
             Leftovers::sweep(&self.lasting.target, &attempt.series).await;
@@ -165,6 +168,7 @@ impl Writer {
     }
 
     fn end_step<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        let outcome = outcome.map_err(|error| self.lasting.leftovers.explain(error));
         self.broken = outcome.as_ref().err().cloned();
         outcome
     }
