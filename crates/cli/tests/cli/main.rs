@@ -5,6 +5,7 @@ mod airbyte_bed;
 mod airbyte_channels;
 mod airbyte_states;
 mod bed;
+mod campaign;
 mod changes;
 mod commands;
 mod conformance;
