@@ -181,7 +181,8 @@ impl Shaper {
         let name = self.steps.names.of(&routed)?;
         Ok(match self.tables.find(&name).await? {
             Some(known) => {
-                format!("{topic} goes to {name}, which exists with {} columns", known.table.schema.fields.len())
+                let count = known.table.schema.fields.len();
+                format!("{topic} goes to {name}, which exists with {count} column{}", if count == 1 { "" } else { "s" })
             }
             None => {
                 self.tables.check_creation(&name).await?;

@@ -224,7 +224,9 @@ impl Owner {
         let Some(place) = self.writes.iter().position(|write| write.lane == lane) else { return };
         let is_rash = self.has(Flaw::SendsBeforeCommitting);
         let write = &mut self.writes[place];
-        let Some(request) = write.request.clone().filter(|_| is_rash || self.ledger.is_cleared(write.id)) else { return };
+        let Some(request) = write.request.clone().filter(|_| is_rash || self.ledger.is_cleared(write.id)) else {
+            return;
+        };
         let Request::Write { carrier, .. } = &request else { unreachable!("it is a write") };
         let has_worked = if goes_wrong {
             // It is refused, or it lands at some time and nobody says so.

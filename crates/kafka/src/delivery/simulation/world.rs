@@ -38,9 +38,17 @@ pub struct Held {
 
 #[derive(Clone)]
 pub enum Request {
-    Commit { generation: u32, offsets: Offsets },
+    Commit {
+        generation: u32,
+        offsets: Offsets,
+    },
     /// Lands if the carrier's count is `at`.
-    Write { carrier: Carrier, at: u64, adds: u64, rows: Vec<Row> },
+    Write {
+        carrier: Carrier,
+        at: u64,
+        adds: u64,
+        rows: Vec<Row>,
+    },
 }
 
 impl World {

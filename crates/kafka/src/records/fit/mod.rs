@@ -134,7 +134,10 @@ impl<'a> Fitter<'a> {
         let rows = conform(slots, &form, checked)?;
         if let Some(name) = self.settings.key_column.as_ref().filter(|_| self.settings.keyed) {
             let keys = Field::position(&form.fields, name).map(|at| rows.column(at));
-            let keyless = (0..group.len()).filter(|&row| keys.is_none_or(|keys| keys.is_null(row)));
+            // All records whose null key was hoisted would otherwise be one row.
+            let parts =
+                keys.map_or(&[][..], |keys| keys.as_struct_opt().map_or(std::slice::from_ref(keys), |k| k.columns()));
+            let keyless = (0..group.len()).filter(|&row| parts.iter().all(|part| part.is_null(row)));
             refuse_rows(keyless, "the key is null or empty, and upsert and delete need one")?;
         }
         let piece = Piece { rows, indexes: group.indexes.clone(), deletes, filled };
