@@ -193,6 +193,21 @@ fn text_and_bytes_need_hoisting() {
 }
 
 #[test]
+fn keys_that_are_data_cost_only_their_own_record() {
+    let bed = bed();
+    let keys = (0..10_001).map(|n| format!(r#""k{n}":1"#)).collect::<Vec<_>>().join(",");
+    let sink = Sink::new(&bed, &format!("{SCHEMALESS} allowNewBigQueryFields=true"));
+    sink.check(&[
+        (value(format!("{{{keys}}}")), "TASK_PUT...BigQuery allows 10000"),
+        (value(r#"{"in":{"a":1}}"#), r#"{"in":{"a":1}}"#),
+    ]);
+    sink.check(&[
+        (value(format!(r#"{{"in":{{{keys}}}}}"#)), "TASK_PUT...`in.k0`..."),
+        (value(r#"{"in":{"a":2}}"#), r#"{"in":{"a":2}}"#),
+    ]);
+}
+
+#[test]
 fn mangled_schemaless_json_spoils_no_neighbour() {
     let bed = bed();
     let good = value(r#"{"id":1,"name":"größe","pay":1.5,"home":{"zip":"01","in":[{"a":true}]},"on":"2025-01-31"}"#);

@@ -72,6 +72,8 @@ fn avro_gives_every_type_its_column() {
          map <key STRING!, value BYTES>[], day DATE!, time TIME!, local DATETIME!"
     );
     assert_eq!(table(&bed, "t")["description"], "Rows");
+    Sink::new(&bed, &format!("{} value.converter.enhanced.avro.schema.support=true", registry.converter(AVRO)))
+        .check(&[(good.clone().topic("u"), r#"..."any":{"long":null,"shop_Hue":null,..."#)]);
     mangle(&sink, &good);
 }
 
@@ -113,7 +115,8 @@ fn exact_and_odd_numbers_stay_as_they_are() {
             {"name": "amt", "type": {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 18}},
         ]),
     );
-    let amount = |reference: i64, bytes: &[u8]| posting(vec![reference.into(), Avro::Decimal(Decimal::new(bytes).unwrap())]);
+    let amount =
+        |reference: i64, bytes: &[u8]| posting(vec![reference.into(), Avro::Decimal(Decimal::new(bytes).unwrap())]);
     let reading = avro(&registry, 2, json!([{"name": "x", "type": "double"}]));
     let x = |x: f64| reading(vec![x.into()]).topic("u");
     Sink::new(&bed, &format!("{} convertDoubleSpecialValues=true", registry.converter(AVRO))).check(&[

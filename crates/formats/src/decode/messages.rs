@@ -8,6 +8,7 @@ use super::{
     JsonDecoder, Pushed,
     column::{Record, Values},
     infer::{Members, Scope, Shape},
+    names::Lookup,
     plain::Span,
 };
 
@@ -15,7 +16,7 @@ use super::{
 pub type Naming = fn(&str) -> String;
 
 impl JsonDecoder {
-    /// Finds the column of a key by this rule, instead of by [`column_name`](super::column_name).
+    /// Also finds the column of a key by this rule.
     #[must_use]
     pub fn with_naming(mut self, naming: Naming) -> Self {
         set_naming(&mut self.rows.record, naming);
@@ -62,9 +63,11 @@ struct Growth<'a> {
 
 impl Growth<'_> {
     fn members(&self, known: &[Field], survey: &Members) -> Vec<Field> {
+        let mut lookup = Lookup::new(known);
+        lookup.naming = self.naming;
         let (mut united, mut places) = (Vec::<(String, Shape)>::new(), HashMap::new());
         for (key, shape) in &survey.shapes {
-            let name = if known.iter().any(|field| field.name == *key) { key.clone() } else { (self.naming)(key) };
+            let name = lookup.find(key).map_or_else(|| (self.naming)(key), |at| known[at].name.clone());
             match *places.entry(Field::fold(&name)).or_insert(united.len()) {
                 place if place == united.len() => united.push((name, shape.clone())),
                 place => united[place].1.merge(shape.clone()),
@@ -77,8 +80,13 @@ impl Growth<'_> {
                 continue;
             };
             let shape = if known[at].mode == Mode::Repeated { shape.elements.as_deref() } else { Some(shape) };
-            if let (Type::Struct(inner), Some(members)) = (&known[at].ty, shape.and_then(|s| s.members.as_ref())) {
-                fields[at].ty = Type::Struct(self.members(inner, members));
+            match (&known[at].ty, shape) {
+                // It has too many keys to list, and none may be passed over.
+                (Type::Struct(_), Some(Shape { irregular: true, .. })) => fields[at].ty = Type::Json,
+                (Type::Struct(inner), Some(Shape { members: Some(members), .. })) => {
+                    fields[at].ty = Type::Struct(self.members(inner, members));
+                }
+                _ => {}
             }
         }
         fields

@@ -36,7 +36,8 @@ impl Lookup {
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.places.get(name).or_else(|| self.places.get(&Field::fold(&(self.naming)(name)))).copied()
+        let by = |naming: fn(&str) -> String| self.places.get(&Field::fold(&naming(name)));
+        self.places.get(name).or_else(|| by(column_name)).or_else(|| by(self.naming)).copied()
     }
 }
 

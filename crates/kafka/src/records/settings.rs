@@ -57,6 +57,9 @@ keys! {
     CACHE_SIZE = "avroDataCacheSize", "100", "No effect";
 }
 
+/// An option of converters and transforms.
+pub const NULL_DEFAULTS: &str = "replace.null.with.default";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decimals {
     Exact,

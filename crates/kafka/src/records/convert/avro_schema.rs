@@ -10,11 +10,11 @@ use crate::records::data::{
     schema::{DATE, DECIMAL, Expansion, TIME, TIMESTAMP},
 };
 
-pub fn compile(source: &Source) -> Read<(Node, Step)> {
+pub fn compile(source: &Source, full_names: bool) -> Read<(Node, Step)> {
     let texts = [&source.text].into_iter().chain(source.references.iter().map(|(_, text)| text));
     let documents: Result<Vec<Value>, _> = texts.map(|text| serde_json::from_str(text)).collect();
     let documents = documents.map_err(|cause| format!("not an Avro schema: {cause}"))?;
-    let mut compiler = Compiler { named: HashMap::new(), expansion: Expansion::default() };
+    let mut compiler = Compiler { named: HashMap::new(), expansion: Expansion::default(), full_names };
     documents.iter().for_each(|document| compiler.collect(document, ""));
     compiler.compile(&documents[0], "")
 }
@@ -22,6 +22,7 @@ pub fn compile(source: &Source) -> Read<(Node, Step)> {
 struct Compiler<'a> {
     named: HashMap<String, &'a Value>,
     expansion: Expansion,
+    full_names: bool,
 }
 
 fn qualified(name: &str, namespace: &str) -> String {
@@ -121,7 +122,9 @@ impl<'a> Compiler<'a> {
                 (node, step) => {
                     let name = full_name(branch, namespace);
                     let name = name.as_deref().or(branch.as_str()).or(branch["type"].as_str()).unwrap_or_default();
-                    fields.push((name.rsplit('.').next().unwrap_or(name).to_string(), node));
+                    let known = Some(qualified(name, namespace)).filter(|full| self.named.contains_key(full));
+                    let name = if self.full_names { known.as_deref() } else { name.rsplit('.').next() }.unwrap_or(name);
+                    fields.push((name.to_string(), node));
                     Some((fields.len() - 1, step))
                 }
             });

@@ -12,7 +12,7 @@ pub struct Envelope {
     pub payload: Range<usize>,
 }
 
-pub fn open(bytes: &[u8]) -> Read<Envelope> {
+pub fn open(bytes: &[u8]) -> Option<Envelope> {
     let find = || -> Result<_, JiterError> {
         let (mut jiter, mut parts) = (Jiter::new(bytes).with_allow_inf_nan(), [None, None]);
         let mut next = jiter.next_object()?;
@@ -28,12 +28,8 @@ pub fn open(bytes: &[u8]) -> Read<Envelope> {
         }
         jiter.finish().map(|()| parts)
     };
-    match find() {
-        Ok([Some(schema), Some(payload)]) => Ok(Envelope { schema, payload }),
-        _ => super::json::check(bytes).and(Err(
-            "it is not an object of just `schema` and `payload`; for plain JSON, set schemas.enable to false".into(),
-        )),
-    }
+    let [schema, payload] = find().ok()?;
+    Some(Envelope { schema: schema?, payload: payload? })
 }
 
 /// `None` for the schema `null`.

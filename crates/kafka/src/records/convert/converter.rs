@@ -17,22 +17,23 @@ use crate::{
     records::{
         Failure, Stage,
         data::{Node, Part, Read, Ty},
-        settings::{KEY_CONVERTER, VALUE_CONVERTER, choice, switch},
+        settings::{KEY_CONVERTER, NULL_DEFAULTS, VALUE_CONVERTER, choice, switch},
     },
 };
 
 const JSON_CONVERTER: &str = "org.apache.kafka.connect.json.JsonConverter";
+const CONVERTERS: &str =
+    "JsonConverter, AvroConverter, ProtobufConverter, JsonSchemaConverter, StringConverter or ByteArrayConverter";
+const NO_ENVELOPE: &str =
+    "it is not an object of just `schema` and `payload`; for plain JSON, set schemas.enable to false";
 const MOST_CODECS: usize = 1000;
 
 /// Options that would change the rows, each with the one value that we honour.
-const FIXED_OPTIONS: [(&str, &str); 10] = [
+const FIXED_OPTIONS: [(&str, &str); 7] = [
     ("use.latest.version", "false"),
     ("use.latest.with.metadata", ""),
     ("rule.executors", ""),
-    ("enhanced.avro.schema.support", "false"),
-    ("connect.meta.data", "true"),
     ("generalized.sum.type.support", "false"),
-    ("scrub.invalid.names", "false"),
     ("flatten.unions", "false"),
     ("flatten.singleton.unions", "false"),
     ("schema.content", ""),
@@ -58,7 +59,8 @@ enum Framing {
 
 #[derive(Clone, Copy)]
 enum Format {
-    Avro,
+    /// With whether the branches of unions go by their full names.
+    Avro(bool),
     Protobuf(protobuf_schema::Options),
     JsonSchema,
 }
@@ -84,7 +86,7 @@ impl Converter {
         let framing = match class.unwrap_or(JSON_CONVERTER).rsplit('.').next().unwrap_or_default() {
             "JsonConverter" => match switch(&options, "schemas.enable")? {
                 Some(false) => Framing::Bare(schemaless(checks)),
-                None if class.is_none() => Framing::Envelope(Some(schemaless(true))),
+                None if class.is_none() => Framing::Envelope(Some(schemaless(checks))),
                 _ => Framing::Envelope(None),
             },
             "StringConverter" => {
@@ -92,19 +94,20 @@ impl Converter {
                 bare(Ty::String, Reader::Text)
             }
             "ByteArrayConverter" => bare(Ty::Bytes, Reader::Bytes),
-            "AvroConverter" => registered(Format::Avro)?,
+            "AvroConverter" => {
+                registered(Format::Avro(switch(&options, "enhanced.avro.schema.support")?.unwrap_or(false)))?
+            }
             "JsonSchemaConverter" => registered(Format::JsonSchema)?,
             "ProtobufConverter" => registered(Format::Protobuf(protobuf_schema::Options::new(&options)?))?,
             _ => {
-                return Err(config
-                    .error(key.name, format_args!("{} is not supported", class.unwrap_or_default()))
-                    .remedy(
-                        "use JsonConverter, AvroConverter, ProtobufConverter, JsonSchemaConverter, StringConverter or \
-                     ByteArrayConverter",
-                    ));
+                let cause = format!("{} is not supported", class.unwrap_or_default());
+                return Err(config.error(key.name, cause).remedy(format_args!("use {CONVERTERS}")));
             }
         };
-        let json = json::Rules::new(switch(&options, "replace.null.with.default")?.unwrap_or(false));
+        if matches!(framing, Framing::Registry(_, Format::Avro(_) | Format::Protobuf(_))) {
+            choice(&options, NULL_DEFAULTS, &[("false", ())])?;
+        }
+        let json = json::Rules::new(switch(&options, NULL_DEFAULTS)?.unwrap_or(false));
         Ok(Self { class: class.unwrap_or(JSON_CONVERTER).into(), part, framing, json, codecs: Mutex::default() })
     }
 
@@ -114,7 +117,7 @@ impl Converter {
     }
 
     pub fn reads_plain_json(&self) -> bool {
-        matches!(&self.framing, Framing::Bare(codec) if matches!(codec.reader, Reader::Loose { .. }))
+        matches!(&self.framing, Framing::Bare(codec) | Framing::Envelope(Some(codec)) if matches!(codec.reader, Reader::Loose { .. }))
     }
 
     fn bytes<'a>(&self, record: &Record<'a>) -> Option<&'a [u8]> {
@@ -173,7 +176,9 @@ impl Converter {
 
     fn compile(&self, format: Format, source: &Source, path: &[u8]) -> Read<Codec> {
         let (node, reader) = match (format, source.kind.as_str()) {
-            (Format::Avro, "AVRO") => avro_schema::compile(source).map(|(node, step)| (node, Reader::Avro(step)))?,
+            (Format::Avro(full_names), "AVRO") => {
+                avro_schema::compile(source, full_names).map(|(node, step)| (node, Reader::Avro(step)))?
+            }
             (Format::JsonSchema, "JSON") => (json_schema::compile(source)?, Reader::Json(self.json)),
             (Format::Protobuf(options), "PROTOBUF") => {
                 options.compile(source, path).map(|(node, message)| (node, Reader::Protobuf(message)))?
@@ -233,8 +238,9 @@ impl<'a> Finder<'a> {
             return Ok((&self.leads[at].1, &inside[self.leads[at].0.len()..]));
         }
         let envelope = match (connect_json::open(bytes), bare) {
-            (Err(_), Some(codec)) => return Ok((codec, bytes)),
-            (envelope, _) => envelope?,
+            (Some(envelope), _) => envelope,
+            (None, Some(codec)) => return Ok((codec, bytes)),
+            (None, None) => return json::check(bytes).and(Err(NO_ENVELOPE.into())),
         };
         let codec = self.converter.envelope_codec(&bytes[envelope.schema.clone()])?;
         let lead = if envelope.schema.start < envelope.payload.start { &bytes[..envelope.payload.start] } else { &[] };

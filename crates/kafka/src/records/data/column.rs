@@ -23,7 +23,8 @@ pub struct Column {
     pub array: ArrayRef,
 }
 
-pub type Members = Vec<(Arc<str>, Column)>;
+pub type Member = (Arc<str>, Column);
+pub type Members = Vec<Member>;
 
 pub fn record<'a>(
     fields: impl Iterator<Item = (&'a str, ArrayRef)>,
@@ -61,6 +62,10 @@ impl Column {
 
     pub fn len(&self) -> usize {
         self.array.len()
+    }
+
+    pub fn is_loose(&self) -> bool {
+        matches!(self.node.ty, Ty::Loose)
     }
 
     pub fn is_absent(&self) -> bool {

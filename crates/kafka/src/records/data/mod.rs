@@ -8,7 +8,7 @@ pub mod schema;
 
 pub use self::{
     builder::{Builder, Read},
-    column::{Column, Members, list},
+    column::{Column, Member, Members, list},
     group::{Attempt, Group, Part, Refusal, refuse_rows, settle, uniform},
     scalar::{Scalar, decimal_text, unscaled},
     schema::{Node, Ty},

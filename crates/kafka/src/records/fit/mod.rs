@@ -30,6 +30,8 @@ use super::{
 };
 use crate::batch::Batch;
 
+const NO_KEY: &str = "the key is null or empty, and upsert and delete need one";
+
 pub enum Fitted {
     Rows {
         schema: Arc<Schema>,
@@ -118,6 +120,9 @@ impl<'a> Fitter<'a> {
         if deletes && !self.settings.deletes {
             return Ok((None, None));
         }
+        if self.settings.keyed {
+            refuse_rows((!&group.key.present()).set_indices(), NO_KEY)?;
+        }
         let slots = self.slots(group, table, switches, deletes)?;
         if slots.is_empty() {
             return Err("the record has no field that a column could hold".into());
@@ -130,7 +135,7 @@ impl<'a> Fitter<'a> {
         }
         let filled = slots.iter().map(|slot| Field::fold(&slot.field.name)).collect();
         // The JSON decoder has checked its values already.
-        let checked = [&group.key, &group.value].iter().all(|part| matches!(part.node.ty, Ty::Loose));
+        let checked = group.key.is_loose() && group.value.is_loose();
         let rows = conform(slots, &form, checked)?;
         if let Some(name) = self.settings.key_column.as_ref().filter(|_| self.settings.keyed) {
             let keys = Field::position(&form.fields, name).map(|at| rows.column(at));
@@ -138,7 +143,7 @@ impl<'a> Fitter<'a> {
             let parts =
                 keys.map_or(&[][..], |keys| keys.as_struct_opt().map_or(std::slice::from_ref(keys), |k| k.columns()));
             let keyless = (0..group.len()).filter(|&row| parts.iter().all(|part| part.is_null(row)));
-            refuse_rows(keyless, "the key is null or empty, and upsert and delete need one")?;
+            refuse_rows(keyless, NO_KEY)?;
         }
         let piece = Piece { rows, indexes: group.indexes.clone(), deletes, filled };
         Ok((evolution.changes.alter_table().then_some(evolution.table), Some(piece)))

@@ -12,7 +12,7 @@ use bqferry_model::{Field, Mode, Type, arrow_form};
 
 use super::types;
 use crate::records::{
-    data::{Attempt, Column, Members, Refusal, Ty, list, refuse_rows, uniform},
+    data::{Attempt, Column, Member, Members, Refusal, Ty, list, refuse_rows, uniform},
     settings::{IGNORE_UNKNOWN, NEW_FIELDS, RELAXATION, Settings, Switches},
 };
 
@@ -61,29 +61,21 @@ impl Level<'_> {
         let rows = members.first().map_or(0, |(_, column)| column.len());
         let held = self.held.unwrap_or_default();
         let places: HashMap<_, _> = held.iter().map(|field| (Field::fold(&field.name), field)).collect();
-        let (mut slots, mut seen) = (Vec::new(), HashMap::<_, &(Arc<str>, Column)>::new());
-        for member @ (source, column) in &members {
-            let is_loose = matches!(column.node.ty, Ty::Loose);
-            if is_loose && column.is_absent() {
-                continue;
-            }
-            let exact = places.get(&Field::fold(source)).map(|field| field.name.clone());
-            let name = exact.unwrap_or_else(|| (self.settings.naming)(source));
-            let (folded, path) = (Field::fold(&name), format!("{}{name}", self.path));
-            let held = places.get(&folded).copied();
-            if let Some((twin, other)) = seen.insert(folded, member) {
-                // Schemaless records may each use one of the two spellings.
-                if is_loose {
-                    uniform(column.present()).and_then(|_| uniform(other.present()))?;
-                }
-                return Err(format!("fields `{twin}` and `{source}` would both be column `{path}`; rename one").into());
-            }
+        let column_name = |source: &str| match places.get(&Field::fold(source)) {
+            Some(field) => field.name.clone(),
+            None => (self.settings.naming)(source),
+        };
+        let given = members.iter().filter(|(_, column)| !(column.is_loose() && column.is_absent()));
+        let named: Vec<_> = given.map(|member| (column_name(&member.0), member)).collect();
+        let (mut slots, seen) = (Vec::new(), self.distinct(&named)?);
+        for (name, (_, column)) in &named {
+            let (held, path) = (places.get(&Field::fold(name)).copied(), format!("{}{name}", self.path));
             if held.is_none() && self.held.is_some() && self.switches.ignore {
                 continue;
             }
-            let read = if is_loose { self.read_field(&name, column)? } else { Some(column.clone()) };
+            let read = if column.is_loose() { self.read_field(name, column)? } else { Some(column.clone()) };
             let Some(column) = read else { continue };
-            let Some(mut slot) = self.slot(&name, &column, held, &path)? else { continue };
+            let Some(mut slot) = self.slot(name, &column, held, &path)? else { continue };
             match held {
                 Some(held) if (held.mode, slot.field.mode) == (Mode::Required, Mode::Nullable) => {
                     if !self.switches.relax || column.array.null_count() == null_rows {
@@ -96,7 +88,7 @@ impl Level<'_> {
             slots.push(slot);
         }
         // Schemaless records have no schema to unite with, and to them an absent key is a null.
-        let is_schemaless = members.iter().any(|(_, column)| matches!(column.node.ty, Ty::Loose));
+        let is_schemaless = members.iter().any(|(_, column)| column.is_loose());
         if self.switches.relax && (self.switches.unionize || is_schemaless) && rows > null_rows {
             let is_unfilled = |field: &&Field| {
                 field.mode == Mode::Required && !has_default(field) && !seen.contains_key(&Field::fold(&field.name))
@@ -104,6 +96,22 @@ impl Level<'_> {
             slots.extend(held.iter().filter(is_unfilled).map(|field| Slot::empty(field.clone(), rows)));
         }
         Ok(slots)
+    }
+
+    /// The fields by the folded names of their columns, which must differ.
+    fn distinct<'m>(&self, named: &[(String, &'m Member)]) -> Attempt<HashMap<String, &'m Member>> {
+        let mut seen = HashMap::new();
+        for (name, member @ (source, column)) in named {
+            if let Some((twin, other)) = seen.insert(Field::fold(name), *member) {
+                // Schemaless records may each use one of the two spellings.
+                if column.is_loose() {
+                    uniform(other.present()).and_then(|_| uniform(column.present()))?;
+                }
+                let path = format!("{}{name}", self.path);
+                return Err(format!("fields `{twin}` and `{source}` would both be column `{path}`; rename one").into());
+            }
+        }
+        Ok(seen)
     }
 
     /// A field that may not be added fails only the rows that have a value for it.

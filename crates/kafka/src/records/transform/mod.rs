@@ -21,7 +21,7 @@ use self::{
 use super::{
     Failure, Stage,
     data::{Attempt, Column, Group, Part, settle, uniform},
-    settings::{PREDICATES, TRANSFORMS, choice, switch, whole_match},
+    settings::{NULL_DEFAULTS, PREDICATES, TRANSFORMS, choice, switch, whole_match},
 };
 use crate::{batch::Batch, config::Properties};
 
@@ -226,9 +226,9 @@ impl Transform {
                 ));
             }
         };
-        const NULLS: &str = "replace.null.with.default";
-        choice(options, NULLS, &[("false", ())])?;
-        let is_known = |name: &&str| ["type", "predicate", "negate", NULLS].contains(name) || known.contains(name);
+        choice(options, NULL_DEFAULTS, &[("false", ())])?;
+        let is_known =
+            |name: &&str| ["type", "predicate", "negate", NULL_DEFAULTS].contains(name) || known.contains(name);
         match options.iter().map(|(name, _)| name).find(|name| !is_known(name) && options.get(name).is_some()) {
             Some(name) => Err(options.error(name, "this option is not supported").remedy("leave it out")),
             None => Ok(transform),
