@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from testbed import ROOT, Venv, cached, venv
+from testbed.serving import program
 
 FAKE_GCS_SERVER = "github.com/fsouza/fake-gcs-server@v1.56.1"
 REQUIREMENTS = Path(__file__).with_name("requirements")
@@ -47,7 +48,7 @@ def postgresql() -> Path:
 
 def fake_gcs_server() -> Path:
     def build(path: Path) -> None:
-        go = _program("go", "fake-gcs-server is built with Go; install it")
+        go = program("go", "fake-gcs-server is built with Go; install it")
         environment = os.environ | {"GOBIN": str(path.parent)}
         # Unoptimized, and without gRPC's unused modules, it builds far sooner.
         flags = ["-tags=disable_grpc_modules", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s"]
@@ -68,14 +69,8 @@ def _python_313() -> Path:
         return Path(found)
 
     def install(folder: Path) -> None:
-        micromamba = _program("micromamba", "local-bigquery needs python3.13; install either")
+        micromamba = program("micromamba", "local-bigquery needs python3.13; install either")
         create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(folder)]
         subprocess.run([*create, "--channel", "conda-forge", "python=3.13.16"], check=True)
 
     return cached("tools/python-3.13.16", install) / "bin" / "python3.13"
-
-
-def _program(name: str, remedy: str) -> str:
-    if found := shutil.which(name):
-        return found
-    raise FileNotFoundError(f"`{name}` is not on the PATH. {remedy}.")

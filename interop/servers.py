@@ -2,18 +2,14 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from interop import parts
-
-HOST = "127.0.0.1"
-START_SECONDS = 180
+from testbed.serving import HOST, free_ports, serving
 
 Environment = dict[str, str]
 
@@ -21,13 +17,13 @@ Environment = dict[str, str]
 @contextmanager
 def fake_gcs_server(folder: Path, environment: Environment) -> Iterator[Environment]:
     """Yields `environment` with Cloud Storage moved to the server."""
-    (port,) = _free_ports(1)
+    (port,) = free_ports(1)
     address = f"{HOST}:{port}"
     command = [str(parts.fake_gcs_server()), "-scheme", "http", "-backend", "memory"]
     command += ["-host", HOST, "-port", str(port)]
     # It names itself in upload addresses, and local-bigquery reads objects at its public host.
     command += ["-external-url", f"http://{address}", "-public-host", address]
-    with _serving(command, port, folder, environment):
+    with serving(command, port, folder, environment):
         yield environment | {"STORAGE_EMULATOR_HOST": f"http://{address}"}
 
 
@@ -39,10 +35,10 @@ def local_bigquery(folder: Path, environment: Environment) -> Iterator[Environme
         home = folder / ".duckdb" / "extensions" / extension.parent.name / "linux_amd64"
         home.mkdir(parents=True, exist_ok=True)
         (home / extension.name).symlink_to(extension)
-    port, grpc_port = _free_ports(2)
+    port, grpc_port = free_ports(2)
     command = [str(installed.program("local-bigquery")), "--data-dir", str(folder / "data")]
     command += ["--host", HOST, "--port", str(port), "--grpc-port", str(grpc_port)]
-    with _serving(command, port, folder, environment | {"HOME": str(folder)}):
+    with serving(command, port, folder, environment | {"HOME": str(folder)}):
         yield environment | {
             "BIGQUERY_EMULATOR_HOST": f"http://{HOST}:{port}",
             "BIGQUERY_STORAGE_EMULATOR_HOST": f"{HOST}:{grpc_port}",
@@ -52,7 +48,7 @@ def local_bigquery(folder: Path, environment: Environment) -> Iterator[Environme
 @contextmanager
 def postgresql() -> Iterator[str]:
     """Yields the address of an empty database. The server refuses to run as root."""
-    programs, (port,) = parts.postgresql(), _free_ports(1)
+    programs, (port,) = parts.postgresql(), free_ports(1)
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="bqferry-") as folder:
         if user:
@@ -63,39 +59,9 @@ def postgresql() -> Iterator[str]:
             subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "--no-sync", "--username=postgres", "--auth=trust", "--encoding=UTF8")
-        run("pg_ctl", "start", "--log=log", "-o", f"-F -h {HOST} -p {port} -k {folder}")
+        options = f"-F -h {HOST} -p {port} -k {folder} -c wal_level=logical"
+        run("pg_ctl", "start", "--log=log", "-o", options)
         try:
             yield f"postgresql://postgres:unused@{HOST}:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
-
-
-@contextmanager
-def _serving(
-    command: list[str], port: int, folder: Path, environment: Environment
-) -> Iterator[None]:
-    log = folder / "server.log"
-    with (
-        log.open("w") as out,
-        subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=out) as server,
-    ):
-        try:
-            deadline = time.monotonic() + START_SECONDS
-            while not _is_listening(port):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
-                time.sleep(0.1)
-            yield
-        finally:
-            server.kill()
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0

@@ -5,9 +5,9 @@ from unittest import mock
 import pytest
 
 import testbed
-from interop import servers
+from interop import kafka_servers, servers
 
-pytest.register_assert_rewrite("interop.tests.bed", "interop.tests.values")
+pytest.register_assert_rewrite("interop.tests.bed", "interop.tests.kafka", "interop.tests.values")
 
 from interop.tests.bed import Bed  # noqa: E402
 
@@ -44,6 +44,18 @@ def fake_gcs_server(sandbox, tmp_path_factory):
 def local_bigquery(fake_gcs_server, tmp_path_factory):
     with servers.local_bigquery(tmp_path_factory.mktemp("bigquery"), fake_gcs_server) as moved:
         yield moved
+
+
+@pytest.fixture(scope="session")
+def broker(sandbox, tmp_path_factory):
+    with kafka_servers.broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def connect(broker, tmp_path_factory):
+    with kafka_servers.connect(tmp_path_factory.mktemp("connect"), broker) as running:
+        yield running
 
 
 @pytest.fixture
