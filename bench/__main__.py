@@ -4,7 +4,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import testbed
 from bench import report
@@ -78,8 +78,8 @@ def main() -> None:
     results: list[Result] = []
     findings: list[Finding] = []
     failures: list[str] = []
-    with testbed.sandbox("--no-quotas", binary=binary) as sandbox:
-        lab = Lab(sandbox, binary)
+    with testbed.sandbox("--no-quotas", binary=binary) as sandbox, ExitStack() as servers:
+        lab = Lab(sandbox, binary, servers)
         for name in options.names:
             if route := ROUTES.get(name):
                 for shape in options.shapes or (list(ROWS) if route.peer else ["lineitem"]):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from bench import singer
+from bench import kafka, singer
 from bench.lab import PROJECT, Command, Job, Lab, RunFailed, Sample
 from bench.measure import median, timed
 from bench.paths import ROUTES, Program
@@ -15,6 +15,8 @@ NETWORK = {"latency_ms": 50, "read_stream_mbps": 25, "append_mbps": 6, "link_mbp
 CORES = 2
 TABLES = 5000
 STREAMS = 50
+PARTITIONS = 100
+RECORDS_A_SECOND = 2000
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,21 @@ def singer_streams(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
         yield Finding(what, figure, "under 256", max(mixed, in_turn) < 256 << 20)
 
 
+def kafka_memory(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
+    for title, format in ("JSON", "jsonl"), ("Avro", "avro"):
+        peak = _sample(lab, kafka.ours(format, PARTITIONS), data).memory
+        what = f"Peak memory, Kafka {title} from {PARTITIONS} partitions"
+        yield Finding(what, f"{mebibytes(peak)} MiB", "under 256", peak < 256 << 20)
+
+
+def kafka_delay(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
+    with lab.job(data) as job, lab.settings(**NETWORK):
+        delays = kafka.delays(job, PARTITIONS, RECORDS_A_SECOND, seconds=20)
+    usual, slow = (delays[len(delays) * percent // 100] for percent in (50, 99))
+    what = f"Kafka record to visible row, {RECORDS_A_SECOND:,} a second on a real network"
+    yield Finding(what, f"{slow:.2f} s at the 99th percentile; median {usual:.2f}", "2 s", slow < 2)
+
+
 def ten_rows(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
     for route in ROUTES["to-parquet"], ROUTES["from-csv"]:
         wall = _sample(lab, route.program, Data(data.shape, 10), 5 * repeats).wall
@@ -135,6 +152,8 @@ GOALS: dict[str, Callable[[Lab, Data, int], Iterator[Finding]]] = {
     "ten-rows": ten_rows,
     "memory": memory,
     "singer-streams": singer_streams,
+    "kafka-memory": kafka_memory,
+    "kafka-delay": kafka_delay,
     "network": network,
     "discovery": discovery,
 }

@@ -3,12 +3,13 @@
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,10 @@ class Command:
     stdout: Path | None = None
     counts_rows: bool = False
     """It checks a staging table's row count, so the sandbox must keep its writes."""
+    until: "Command | None" = None
+    """It would run for ever, so it gets SIGTERM when this other command has ended."""
+    discards: bool = False
+    """It is a peer that does part of the work, and leaves no rows to check."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +59,10 @@ def python(environment: str, module: str, *arguments: str | Path) -> Command:
 
 
 class Lab:
-    def __init__(self, sandbox: testbed.Sandbox, binary: Path) -> None:
+    def __init__(self, sandbox: testbed.Sandbox, binary: Path, servers: ExitStack) -> None:
         self.sandbox = sandbox
         self.binary = binary
+        self.servers = servers
         self._numbers = itertools.count()
         self._tables: set[str] = set()
         self.create_dataset("source")
@@ -80,11 +86,13 @@ class Lab:
             deadline = threading.Timer(DEADLINE_SECONDS, child.kill)
             deadline.daemon = True
             deadline.start()
+            finished = not command.until or _end_after(child.pid, command.until, environment)
             _, status, usage = os.wait4(child.pid, 0)
             wall = time.perf_counter() - started
             deadline.cancel()
             child.returncode = os.waitstatus_to_exitcode(status)
-            if child.returncode:
+            # The JVM reports a clean stop as 128 and the signal.
+            if child.returncode not in (0, 128 + signal.SIGTERM) or not finished:
                 stderr.seek(0)
                 words = " ".join(map(str, command.arguments))
                 said = stderr.read()[-3000:].decode(errors="replace")
@@ -212,6 +220,17 @@ class Job:
 
     def output(self, format: str) -> Path:
         return self.folder / f"out.{format}"
+
+
+def _end_after(pid: int, other: Command, environment: dict[str, str]) -> bool:
+    """Terminates the child when `other` ends, and tells whether that succeeded first."""
+    with subprocess.Popen(other.arguments, env=environment) as watcher:
+        while watcher.poll() is None:
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                watcher.kill()
+            time.sleep(0.02)
+    os.kill(pid, signal.SIGTERM)
+    return watcher.returncode == 0
 
 
 def _reference(table: str) -> dict[str, str]:

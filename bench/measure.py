@@ -45,6 +45,8 @@ def check(lab: Lab, route: Route, programs: list[Program], data: Data) -> None:
         for program in programs:
             job = jobs.enter_context(lab.job(data))
             command = program(job)
+            if command.discards:
+                continue
             lab.run(command)
             if route.output:
                 file = command.stdout or job.output(route.output)

@@ -7,7 +7,7 @@ A new peer is a module and a requirements file in `peers/`. A new kind of output
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from bench import airbyte, singer
+from bench import airbyte, kafka, singer
 from bench.lab import BUCKET, Command, Job, python
 from bench.shapes import KEYS
 
@@ -116,6 +116,18 @@ ROUTES = {
         "storage_write_api",
         goal=40,
         github="protobuf has no field named +1",
+    ),
+    "kafka-json": Route(
+        "Kafka JSON to table",
+        kafka.ours("jsonl"),
+        TABLE,
+        Peer("Kafka Connect, discarding", kafka.connect, goal=3),
+    ),
+    "kafka-avro": Route(
+        "Kafka Avro to table",
+        kafka.ours("avro"),
+        TABLE,
+        Peer("fastavro, decoding only", kafka.fastavro, goal=5),
     ),
     "to-avro": export("Table to Avro", "avro"),
     "to-arrow": export("Table to Arrow", "arrow"),
