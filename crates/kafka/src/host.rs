@@ -8,7 +8,7 @@ use bqferry_model::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    config::{self, Definition, ENABLE_RETRIES, MAX_RETRIES, Role, Worker},
+    config::{self, Definition, Worker},
     delivery::Sink,
 };
 
@@ -23,8 +23,6 @@ pub struct Host {
 pub struct Source {
     pub path: PathBuf,
     pub definition: Definition,
-    /// How many times in a row it starts again by itself after an outage.
-    pub restarts: u32,
 }
 
 impl Host {
@@ -34,21 +32,19 @@ impl Host {
 
     pub fn read(&self, path: PathBuf) -> Result<Source> {
         let written = config::read_connector(&path)?;
-        let checked = self.worker.define(written).and_then(|definition| Ok((self.check(&definition)?, definition)));
-        let (restarts, definition) = checked.map_err(|error| error.at(path.display()))?;
+        let checked = self.worker.define(written).and_then(|definition| self.check(&definition).map(|()| definition));
+        let definition = checked.map_err(|error| error.at(path.display()))?;
         definition.notices.iter().for_each(|notice| self.context.notice(format_args!("{}: {notice}", path.display())));
-        Ok(Source { path, definition, restarts })
+        Ok(Source { path, definition })
     }
 
-    /// Checks every setting, and contacts nobody. Returns the number of restarts that it allows.
-    pub fn check(&self, definition: &Definition) -> Result<u32> {
+    /// Checks every setting, and contacts nobody.
+    pub fn check(&self, definition: &Definition) -> Result<()> {
         let connector = &definition.connector;
         let check = || {
             connector.uses_credentials_project()?;
-            Sink::new(Context { on_notice: Arc::new(|_| ()), ..self.context_of(definition)? }, connector.clone())?;
-            connector.client_config(Role::Consumer)?;
-            let restarts = connector.properties.parse(MAX_RETRIES)?;
-            Ok(if connector.properties.flag(ENABLE_RETRIES)? { restarts } else { 0 })
+            Sink::new(Context { on_notice: Arc::new(|_| ()), ..self.context_of(definition)? }, connector.clone())
+                .map(drop)
         };
         check().map_err(|error| definition.secrets.scrub_error(error))
     }

@@ -1,8 +1,8 @@
 //! Runs the connectors of a process, and starts, pauses and stops them on request.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bqferry_model::{Error, ErrorKind, Result};
+use bqferry_model::{Error, Result};
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
@@ -10,8 +10,6 @@ use crate::{
     host::{Host, Source},
     status::Status,
 };
-
-const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Supervisor {
     pub host: Arc<Host>,
@@ -52,8 +50,6 @@ pub enum State {
     Running,
     Paused,
     Stopped,
-    /// It will start again by itself.
-    Recovering(Error),
     Failed(Error),
 }
 
@@ -128,7 +124,6 @@ impl View {
         let mut status = self.status.as_ref().map(|status| status.borrow().clone()).unwrap_or_default();
         status.blocked = match &self.state {
             State::Running => status.blocked.map(|why| self.secrets.scrub(&why)),
-            State::Recovering(error) => Some(error.to_string()),
             _ => None,
         };
         if matches!(self.state, State::Stopped | State::Starting) {
@@ -149,23 +144,12 @@ impl Supervised {
     }
 
     async fn run(mut self, on_failure: watch::Sender<()>) {
-        let (stop, mut outages) = (self.host.context.stop.clone(), 0);
+        let stop = self.host.context.stop.clone();
         let mut outcome = self.run_once().await;
         loop {
-            if self.handle.view().status().rows_written > 0 {
-                outages = 0;
-            }
-            let mut recovers = false;
             match outcome.map_err(|error| self.source.blame(error)) {
                 Ok(()) if !*self.orders.borrow() => self.handle.enter(State::Stopped),
                 Ok(()) => {}
-                Err(error)
-                    if error.kind == ErrorKind::Transient && outages < self.source.restarts && !stop.is_cancelled() =>
-                {
-                    self.host.context.notice(format_args!("{error}; starting again"));
-                    self.handle.enter(State::Recovering(error));
-                    (outages, recovers) = (outages + 1, true);
-                }
                 // The run that was ordered meanwhile will meet the fault again, if it is still there.
                 Err(error) if self.orders.has_changed().unwrap_or(false) && !stop.is_cancelled() => {
                     self.host.context.notice(error);
@@ -175,15 +159,10 @@ impl Supervised {
                     on_failure.send_replace(());
                 }
             }
-            outcome = tokio::select! {
-                biased;
-                () = stop.cancelled() => return,
-                _ = self.orders.changed() => {
-                    outages = 0;
-                    self.obey().await
-                }
-                () = tokio::time::sleep(RESTART_PAUSE * outages), if recovers => self.run_once().await,
-            };
+            if stop.is_cancelled() || stop.run_until_cancelled(self.orders.changed()).await.is_none() {
+                return;
+            }
+            outcome = self.obey().await;
         }
     }
 

@@ -73,7 +73,7 @@ impl Named {
 pub fn state_name(state: &supervisor::State) -> &'static str {
     use supervisor::State::*;
     match state {
-        Starting | Recovering(_) => "RESTARTING",
+        Starting => "RESTARTING",
         Running => "RUNNING",
         Paused => "PAUSED",
         Stopped => "STOPPED",

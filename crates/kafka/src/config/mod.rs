@@ -27,8 +27,6 @@ pub const CLASS: &str = "com.wepay.kafka.connect.bigquery.BigQuerySinkConnector"
 
 const NAME: Key = Key::new("name", "", "The connector's name; its consumer group is connect-NAME");
 const CONNECTOR_CLASS: Key = Key::new("connector.class", CLASS, "The connector whose place is taken");
-pub const ENABLE_RETRIES: Key = Key::new("enableRetries", "true", "Start again after an outage has outlasted retries");
-pub const MAX_RETRIES: Key = Key::new("max.retries", "10", "How many times in a row to start again");
 
 pub const KEYS: &[Key] = &[
     NAME,
@@ -38,8 +36,6 @@ pub const KEYS: &[Key] = &[
     google::USE_CREDENTIALS_PROJECT,
     google::RETRIES,
     google::RETRY_WAIT,
-    ENABLE_RETRIES,
-    MAX_RETRIES,
 ];
 
 /// A connector's settings, with `--set` applied and config providers resolved.
