@@ -182,6 +182,10 @@ impl Edit for Insert {
                 Inserted::Topic => text(&group.topic),
                 Inserted::Partition => integers(node(Ty::Int), |record| Some(record.partition.number.into())),
                 Inserted::Offset => integers(node(Ty::Int), |record| Some(record.offset)),
+                // Without a schema, Connect inserts the bare milliseconds.
+                Inserted::Timestamp if column.node.is_schemaless() => {
+                    integers(node(Ty::Int), |record| record.timestamp)
+                }
                 Inserted::Timestamp => integers(node(Ty::Int).named(TIMESTAMP), |record| record.timestamp),
                 Inserted::Static => text(&self.static_value),
             };
