@@ -80,9 +80,12 @@ pub fn survives_double(number: &[u8]) -> bool {
         let digits = mantissa.iter().position(counts).zip(mantissa.iter().rposition(counts));
         digits.map_or(&[][..], |(first, last)| &mantissa[first..=last]).iter().filter(|&&byte| byte != b'.')
     }
-    text::parse_float(number).is_ok_and(|value| {
-        value.is_finite() && significant(text::to_string(value, text::print_float).as_bytes()).eq(significant(number))
-    })
+    const MOST_DIGITS: usize = 17;
+    significant(number).nth(MOST_DIGITS).is_none()
+        && text::parse_float(number).is_ok_and(|value| {
+            value.is_finite()
+                && significant(text::to_string(value, text::print_float).as_bytes()).eq(significant(number))
+        })
 }
 
 /// Appends valid JSON on one line, so that it can be written into any format as it is.

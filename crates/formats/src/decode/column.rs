@@ -6,9 +6,7 @@
 use std::{mem, ops::Range, sync::Arc};
 
 use arrow::{
-    array::{
-        ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, ListArray, PrimitiveArray, StringArray, StructArray,
-    },
+    array::{ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, ListArray, PrimitiveArray, StructArray},
     buffer::{BooleanBuffer, NullBuffer, OffsetBuffer},
     datatypes::{
         ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Decimal256Type, Float64Type, Int64Type,
@@ -26,6 +24,7 @@ use super::{
     infer::{Evidence, Guess},
     keys::Keys,
     names::Lookup,
+    utf8::checked_text,
 };
 
 pub struct Column {
@@ -233,10 +232,8 @@ impl Column {
                     return Err(Error::failed(format!("column `{}` holds more than 2 GiB in one batch", self.name)));
                 }
                 let (offsets, bytes) = (take_offsets(&mut strings.offsets), take(&mut strings.bytes).into());
-                match data_type {
-                    DataType::Binary => Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?),
-                    _ => Arc::new(StringArray::try_new(offsets, bytes, nulls)?),
-                }
+                let bytes = BinaryArray::try_new(offsets, bytes, nulls)?;
+                if *data_type == DataType::Binary { Arc::new(bytes) } else { Arc::new(checked_text(bytes)?) }
             }
             (Values::Record(record), DataType::Struct(fields)) => {
                 Arc::new(StructArray::try_new_with_length(fields.clone(), record.finish(rows)?, nulls, rows)?)

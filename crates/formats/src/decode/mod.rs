@@ -18,6 +18,7 @@ mod quick;
 mod read_session;
 mod rest;
 mod rows;
+mod utf8;
 
 pub(crate) use self::names::refuse_collisions;
 pub use self::{

@@ -13,7 +13,7 @@ use bqferry_model::{Chunk, Error, Positions, Result, Schema, Unit};
 use bytes::Bytes;
 use lz4_flex::block::{decompress_into, decompress_into_with_dict};
 
-use super::Conformer;
+use super::{Conformer, utf8::checked_text};
 
 /// No buffer of a reply, which is at most 128 MB, comes near this.
 const LARGEST_BUFFER: usize = 1 << 30;
@@ -74,13 +74,16 @@ struct Parts<N, B> {
 
 impl<'a, N: Iterator<Item = &'a ipc::FieldNode>, B: Iterator<Item = &'a ipc::Buffer>> Parts<N, B> {
     fn array(&mut self, data_type: &DataType) -> Result<ArrayData> {
+        if *data_type == DataType::Utf8 {
+            return Ok(checked_text(self.array(&DataType::Binary)?.into()).map_err(damaged)?.into());
+        }
         let node = self.nodes.next().ok_or_else(cut_short)?;
         let validity = self.next_bytes()?;
         let validity = (node.null_count() > 0).then(|| self.expand(validity)).transpose()?;
         let (buffers, children) = match data_type {
             DataType::Struct(fields) => (0, &fields[..]),
             DataType::List(item) => (1, std::slice::from_ref(item)),
-            DataType::Utf8 | DataType::Binary => (2, &[][..]),
+            DataType::Binary => (2, &[][..]),
             _ if data_type.is_primitive() || *data_type == DataType::Boolean => (1, &[][..]),
             _ => return Err(damaged(format!("{data_type} is not among its types"))),
         };

@@ -141,37 +141,38 @@ fn parse_long(text: &[u8]) -> Option<Plain> {
 /// Any decimal number, times ten to the power of `scale`.
 pub(super) fn parse_scaled(text: &[u8], scale: u8) -> Parsed<i256> {
     let (negative, unsigned) = split_sign(text);
-    let (mantissa, exponent) = match unsigned.iter().position(|byte| matches!(byte, b'e' | b'E')) {
-        Some(at) => (&unsigned[..at], parse_exponent(&unsigned[at + 1..])?),
-        None => (unsigned, 0),
+    let (whole, rest) = split_digits(unsigned);
+    let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
+    let exponent = match rest {
+        _ if whole.is_empty() && fraction.is_empty() => return Err(NOT_A_NUMBER),
+        [] => 0,
+        [b'e' | b'E', exponent @ ..] => parse_exponent(exponent)?,
+        _ => return Err(NOT_A_NUMBER),
     };
-    let point = mantissa.iter().position(|&byte| byte == b'.');
-    let (whole, fraction) = point.map_or((mantissa, &[][..]), |at| (&mantissa[..at], &mantissa[at + 1..]));
-    let digits = || whole.iter().chain(fraction);
-    if digits().next().is_none() || !digits().all(u8::is_ascii_digit) {
-        return Err(NOT_A_NUMBER);
-    }
-    let Some(trailing_zeros) = digits().rev().position(|&digit| digit != b'0') else { return Ok(i256::ZERO) };
+    let last_digit = whole.iter().chain(fraction).rev().position(|&digit| digit != b'0');
+    let Some(trailing_zeros) = last_digit else { return Ok(i256::ZERO) };
     let shift = exponent + i64::from(scale) - fraction.len() as i64 + trailing_zeros as i64;
     let shift = usize::try_from(shift).map_err(|_| if scale == 0 { "not a whole number" } else { TOO_FINE })?;
 
-    // The sum grows downwards, because the most negative value has no positive twin. Digits join it 38 at a time.
-    let significant = digits().take(whole.len() + fraction.len() - trailing_zeros);
+    // The sum grows downwards, because the most negative value has no positive twin. Digits join it 19 at a time.
+    let significant = whole.len() + fraction.len() - trailing_zeros;
+    let parts = [&whole[..significant.min(whole.len())], &fraction[..significant.saturating_sub(whole.len())]];
     let append = |sum: i256, group: i128, length: usize| {
         sum.checked_mul(i256::from_i128(POWERS_OF_TEN[length] as i128))?.checked_sub(i256::from_i128(group))
     };
-    let (mut sum, mut group, mut length) = (i256::ZERO, 0, 0);
-    for digit in significant {
-        (group, length) = (group * 10 + i128::from(digit - b'0'), length + 1);
-        if length == 38 {
-            (sum, group, length) = (append(sum, group, length).ok_or(TOO_LARGE)?, 0, 0);
-        }
+    let mut sum = i256::ZERO;
+    for group in parts.into_iter().flat_map(|part| part.chunks(19)) {
+        let value = group.iter().fold(0, |value, digit| value * 10 + u64::from(digit - b'0'));
+        sum = append(sum, value.into(), group.len()).ok_or(TOO_LARGE)?;
     }
-    sum = append(sum, group, length).ok_or(TOO_LARGE)?;
     for done in (0..shift).step_by(38) {
         sum = append(sum, 0, (shift - done).min(38)).ok_or(TOO_LARGE)?;
     }
     if negative { Ok(sum) } else { sum.checked_neg().ok_or(TOO_LARGE) }
+}
+
+fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
 }
 
 fn parse_exponent(text: &[u8]) -> Parsed<i64> {

@@ -1,5 +1,7 @@
 //! Singer's messages. A RECORD is read only up to its record, which goes straight to a decoder.
 
+use std::borrow::Cow;
+
 use bqferry_model::text;
 use jiter::{Jiter, JiterError, Peek};
 use serde::Deserialize;
@@ -85,13 +87,21 @@ pub fn raw_value<'a>(jiter: &mut Jiter<'a>) -> Result<&'a [u8], JiterError> {
     Ok(jiter.slice_to_current(start))
 }
 
-/// An object's keys, with the text of their values.
-pub fn members(object: &[u8]) -> Result<Vec<(String, &[u8])>, JiterError> {
-    let (mut jiter, mut members) = (parser(object), Vec::new());
-    let mut next = jiter.next_object()?.map(String::from);
-    while let Some(key) = next {
+/// A key, with the text of its value.
+pub type Member<'a> = (Cow<'a, str>, &'a [u8]);
+
+pub fn members(object: &[u8]) -> Result<Vec<Member<'_>>, JiterError> {
+    let (mut jiter, mut members) = (parser(object), Vec::with_capacity(32));
+    let mut next = jiter.next_object_bytes()?.map(<[u8]>::len);
+    while let Some(length) = next {
+        // The parser lends a key only until its next step, so the key is found again in the text.
+        let end = object[..jiter.current_index()].iter().rposition(|&byte| byte == b'"').expect("a key was just read");
+        let key = match str::from_utf8(&object[end - length..end]) {
+            Ok(key) if !key.contains('\\') => key.into(),
+            _ => parser(&object[end - length - 1..]).next_str()?.to_owned().into(),
+        };
         members.push((key, raw_value(&mut jiter)?));
-        next = jiter.next_key()?.map(String::from);
+        next = jiter.next_key_bytes()?.map(<[u8]>::len);
     }
     Ok(members)
 }

@@ -1,5 +1,7 @@
 //! From the names of streams and properties to those of tables and columns.
 
+use std::borrow::Cow;
+
 use bqferry_formats::decode::column_name;
 
 /// The names that versions of the original gave a stream's table. A new table takes the first.
@@ -61,7 +63,12 @@ pub struct Flattening {
 
 impl Flattening {
     /// Joins the keys, abbreviating them from the left while the name is too long.
-    pub fn name(&self, path: &[impl AsRef<str>]) -> String {
+    pub fn name<'a>(&self, path: &'a [impl AsRef<str>]) -> Cow<'a, str> {
+        if let [key] = path
+            && key.as_ref().len() < self.longest
+        {
+            return key.as_ref().into();
+        }
         let mut parts: Vec<String> = path.iter().map(|part| part.as_ref().into()).collect();
         for at in 0..parts.len() {
             if parts.join(&self.separator).chars().count() < self.longest {
@@ -69,7 +76,7 @@ impl Flattening {
             }
             parts[at] = abbreviated(&parts[at]);
         }
-        parts.join(&self.separator)
+        parts.join(&self.separator).into()
     }
 }
 

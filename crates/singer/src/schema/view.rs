@@ -22,7 +22,7 @@ pub fn view_statement(
     }
     refuse_twins(&columns)?;
     let typed = |Column { path, field }: &Column| {
-        let key = layout.flattening.as_ref().map_or_else(|| path[0].clone(), |flattening| flattening.name(path));
+        let key = layout.flattening.as_ref().map_or_else(|| path[0].clone(), |flattening| flattening.name(path).into());
         let property = path.iter().fold(schema, |object, key| &object["properties"][key]);
         let json = format!("T.{}[{}]", sql::name(DATA), sql::string(&key));
         format!(

@@ -164,9 +164,10 @@ fn number_fits(text: &[u8]) -> Fits {
     {
         return 0;
     }
-    when(unsigned.iter().all(u8::is_ascii_digit) && text::parse_int(text).is_ok(), INT64)
-        | when(text::parse_numeric(text, Digits::NUMERIC).is_ok(), NUMERIC)
-        | when(text::parse_bignumeric(text, Digits::BIGNUMERIC).is_ok(), BIGNUMERIC)
+    let is_numeric = text::parse_numeric(text, Digits::NUMERIC).is_ok();
+    when(is_numeric && unsigned.iter().all(u8::is_ascii_digit) && text::parse_int(text).is_ok(), INT64)
+        | when(is_numeric, NUMERIC)
+        | when(is_numeric || text::parse_bignumeric(text, Digits::BIGNUMERIC).is_ok(), BIGNUMERIC)
         | when(survives_double(text), FLOAT64)
 }
 

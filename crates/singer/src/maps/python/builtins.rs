@@ -51,7 +51,10 @@ impl Arguments {
 }
 
 pub fn function(name: &str, arguments: &mut Arguments) -> Outcome {
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
+    let hex = |bytes: &[u8]| {
+        let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect::<String>().into()
+    };
     let mut collection =
         |kind| Value::collect(kind, arguments.next("iterable").map_or(Ok(Vec::new()), |value| value.items())?);
     match name {
