@@ -13,7 +13,7 @@ from bench.lab import Lab, RunFailed
 from bench.measure import check, measure
 from bench.paths import ROUTES, Route
 from bench.report import Result
-from bench.shapes import ROWS, Data
+from bench.shapes import MAIN, ROWS, Data
 
 
 def parse_options() -> argparse.Namespace:
@@ -28,7 +28,7 @@ def parse_options() -> argparse.Namespace:
         "--shapes",
         nargs="+",
         choices=ROWS,
-        help="default: all for a path that has a peer, else lineitem",
+        help="default: the first four for a path that has a peer, else lineitem",
     )
     parser.add_argument("--scale", type=float, default=1, help="1 is a million lineitem rows")
     parser.add_argument("--repeats", type=int, default=1, help="timed runs of each; 3 to quote")
@@ -82,7 +82,7 @@ def main() -> None:
         lab = Lab(sandbox, binary, servers)
         for name in options.names:
             if route := ROUTES.get(name):
-                for shape in options.shapes or (list(ROWS) if route.peer else ["lineitem"]):
+                for shape in options.shapes or (list(MAIN) if route.peer else ["lineitem"]):
                     with step(f"{name}, {shape}", failures):
                         results.append(run_path(lab, route, shape, options))
             else:

@@ -1,6 +1,9 @@
 """The Airbyte source, as the platform runs it for a full refresh."""
 
 import json
+import shutil
+import socket
+import time
 from dataclasses import replace
 
 from bench.lab import Command, Job
@@ -17,3 +20,17 @@ def read(job: Job) -> Command:
     catalog.write_text(json.dumps({"streams": chosen}))
     command = job.lab.bqferry("airbyte", "read", "--config", config, "--catalog", catalog)
     return replace(command, stdout=job.output("airbyte"))
+
+
+def read_on_a_socket(job: Job) -> Command:
+    path = job.folder / "records.sock"
+
+    def drain() -> None:
+        with socket.socket(socket.AF_UNIX) as channel, job.output("airbyte").open("wb") as out:
+            deadline = time.monotonic() + 30
+            while channel.connect_ex(str(path)) and time.monotonic() < deadline:
+                time.sleep(0.002)
+            shutil.copyfileobj(channel.makefile("rb"), out, 1 << 20)
+
+    variables = {"DATA_CHANNEL_MEDIUM": "SOCKET", "DATA_CHANNEL_SOCKET_PATHS": str(path)}
+    return replace(read(job), stdout=None, variables=variables, beside=drain)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from bench import kafka, singer
-from bench.lab import PROJECT, Command, Job, Lab, RunFailed, Sample
+from bench.growth import DIMENSIONS, load_repeated, read_repeated
+from bench.lab import PROJECT, Lab, RunFailed, Sample
 from bench.measure import median, timed
 from bench.paths import ROUTES, Program
 from bench.report import mebibytes
@@ -31,37 +32,14 @@ def _sample(lab: Lab, program: Program, data: Data, repeats: int = 1) -> Sample:
     return median([timed(lab, program, data)[0] for _ in range(repeats)])
 
 
-def _read_repeated(times: int) -> Program:
-    """Reads a table that holds the rows `times` over."""
-
-    def program(job: Job) -> Command:
-        table = job.lab.table(job.data, times)
-        return job.lab.bqferry("copy", f"bq://{table}", job.output("parquet"))
-
-    return program
-
-
-def _load_repeated(times: int, *options: str) -> Program:
-    """Loads the same CSV file under `times` names, into a table that exists."""
-
-    def program(job: Job) -> Command:
-        job.create_target()
-        files = [job.folder / f"in-{number}.csv" for number in range(times)]
-        for file in files:
-            file.symlink_to(job.input("csv"))
-        return job.lab.bqferry("copy", *files, f"bq://{job.target}", *options)
-
-    return program
-
-
 def network(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
     paths = {
-        "table to Parquet": (_read_repeated(10), _read_repeated(1)),
-        "CSV to table": (_load_repeated(5), _load_repeated(1)),
-        "CSV by Storage Write": tuple(_load_repeated(n, "--write-via=storage") for n in (3, 1)),
+        "table to Parquet": (read_repeated(10), read_repeated(1)),
+        "CSV to table": (load_repeated(20), load_repeated(1)),
+        "CSV by Storage Write": tuple(load_repeated(n, "--write-via=storage") for n in (20, 1)),
     }
     # The sandbox encodes its replies on the first read, and replays them afterwards.
-    _sample(lab, _read_repeated(10), data)
+    _sample(lab, read_repeated(10), data)
     for title, (long, short) in paths.items():
         with lab.settings(**NETWORK):
             full, small = _sample(lab, long, data), _sample(lab, short, data.small)
@@ -78,26 +56,28 @@ def upload(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
 
 
 def cores(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
-    cases: list[tuple[str, str, dict[str, int]]] = [
-        ("one stream to Parquet", "to-parquet", {"read_streams": 1}),
-        ("one stream to JSONL", "to-jsonl", {"read_streams": 1}),
-        ("one CSV file to a table", "from-csv", {}),
-        ("one JSONL file to a table", "from-jsonl", {}),
+    cases: list[tuple[str, Program, dict[str, int]]] = [
+        ("one stream to Parquet", read_repeated(10), {"read_streams": 1}),
+        ("one stream to JSONL", read_repeated(10, "jsonl"), {"read_streams": 1}),
+        ("one CSV file to a table", ROUTES["from-csv"].program, {}),
+        ("one JSONL file to a table", ROUTES["from-jsonl"].program, {}),
     ]
-    for title, route, settings in cases:
+    for title, program, settings in cases:
+        rows = data if settings else Data(data.shape, 5 * data.rows)
         with lab.settings(**settings):
-            _sample(lab, ROUTES[route].program, data)
-            sample = _sample(lab, ROUTES[route].program, data, repeats)
+            _sample(lab, program, rows)
+            sample = _sample(lab, program, rows, repeats)
         busy = (sample.cpu + sample.server_cpu) / sample.wall
         yield Finding(f"Both cores, {title}", f"{busy:.2f} x wall time", "1.7", busy >= 1.7)
 
 
-def memory(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
-    for title, repeated in ("table to Parquet", _read_repeated), ("CSV to table", _load_repeated):
-        once, tenfold = (_sample(lab, repeated(times), data).memory for times in (1, 10))
-        figure = f"{mebibytes(once)} MiB; {mebibytes(tenfold)} MiB at ten times the rows"
-        met = max(once, tenfold) < 256 << 20 and tenfold <= 1.25 * once
-        yield Finding(f"Peak memory, {title}", figure, "under 256, within 25%", met)
+def growth(lab: Lab, data: Data, repeats: int) -> Iterator[Finding]:
+    for title, scaled in DIMENSIONS.items():
+        once, tenfold = (_sample(lab, scaled(factor), data, repeats) for factor in (1, 10))
+        times, peaks = tenfold.cpu / once.cpu, [mebibytes(s.memory) for s in (once, tenfold)]
+        figure = f"{times:.1f}x the CPU; {peaks[0]} MiB, then {peaks[1]} MiB"
+        met = times <= 12 and max(once.memory, tenfold.memory) < 256 << 20
+        yield Finding(f"Ten times the {title}", figure, "12x at most, under 256", met)
 
 
 def singer_streams(lab: Lab, data: Data, _: int) -> Iterator[Finding]:
@@ -150,7 +130,7 @@ GOALS: dict[str, Callable[[Lab, Data, int], Iterator[Finding]]] = {
     "upload": upload,
     "cores": cores,
     "ten-rows": ten_rows,
-    "memory": memory,
+    "growth": growth,
     "singer-streams": singer_streams,
     "kafka-memory": kafka_memory,
     "kafka-delay": kafka_delay,

@@ -8,10 +8,11 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import testbed
 from bench.shapes import Data
@@ -37,6 +38,9 @@ class Command:
     """It would run for ever, so it gets SIGTERM when this other command has ended."""
     discards: bool = False
     """It is a peer that does part of the work, and leaves no rows to check."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    beside: Callable[[], None] | None = None
+    """Runs on a thread while the process does, and is not counted."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,9 @@ class Lab:
             open(command.stdout or os.devnull, "wb") as stdout,
             tempfile.TemporaryFile() as stderr,
         ):
-            environment = self.sandbox.environment(PYTHONPATH=str(testbed.ROOT))
+            environment = self.sandbox.environment(
+                PYTHONPATH=str(testbed.ROOT), **command.variables
+            )
             server_cpu, started = self._server_cpu(), time.perf_counter()
             child = subprocess.Popen(
                 command.arguments, stdin=stdin, stdout=stdout, stderr=stderr, env=environment
@@ -86,10 +92,13 @@ class Lab:
             deadline = threading.Timer(DEADLINE_SECONDS, child.kill)
             deadline.daemon = True
             deadline.start()
+            beside = threading.Thread(target=command.beside)
+            beside.start()
             finished = not command.until or _end_after(child.pid, command.until, environment)
             _, status, usage = os.wait4(child.pid, 0)
             wall = time.perf_counter() - started
             deadline.cancel()
+            beside.join()
             child.returncode = os.waitstatus_to_exitcode(status)
             # The JVM reports a clean stop as 128 and the signal.
             if child.returncode not in (0, 128 + signal.SIGTERM) or not finished:
@@ -142,9 +151,13 @@ class Lab:
         body = {"tableReference": _reference(table), "schema": schema}
         self.sandbox.call("POST", f"{API}/datasets/{table.split('.')[1]}/tables", body)
 
-    def schema(self, data: Data) -> object:
+    def schema(self, data: Data) -> Any:
         _, dataset, table = self.table(data.small).split(".")
         return self.sandbox.call("GET", f"{API}/datasets/{dataset}/tables/{table}")["schema"]
+
+    def count(self, table: str) -> int:
+        _, dataset, name = table.split(".")
+        return int(self.sandbox.call("GET", f"{API}/datasets/{dataset}/tables/{name}")["numRows"])
 
     def file(self, data: Data, format: str) -> Path:
         """The rows as a file. Formats that pyarrow did not write are exported by bqferry."""
@@ -179,6 +192,7 @@ class Lab:
             "sourceUris": [f"gs://{BUCKET}/{table}"],
             "sourceFormat": "PARQUET",
             "parquetOptions": {"enableListInference": True},
+            "decimalTargetTypes": ["NUMERIC", "BIGNUMERIC"],
             "destinationTable": _reference(table),
         }
         self._run_job({"load": load})

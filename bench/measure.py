@@ -4,8 +4,8 @@ import statistics
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 
-from bench.lab import Lab, Sample, python
-from bench.paths import TABLE, Program, Route
+from bench.lab import Lab, RunFailed, Sample, python
+from bench.paths import ROW_COUNT, TABLE, Program, Route
 from bench.shapes import Data
 
 
@@ -48,7 +48,10 @@ def check(lab: Lab, route: Route, programs: list[Program], data: Data) -> None:
             if command.discards:
                 continue
             lab.run(command)
-            if route.output:
+            if route.output == ROW_COUNT:
+                if (found := lab.count(job.target)) != data.rows:
+                    raise RunFailed(f"{job.target} has {found} of {data.rows} rows")
+            elif route.output:
                 file = command.stdout or job.output(route.output)
                 places.append(f"bq://{job.target}" if route.output == TABLE else file)
         if places:

@@ -6,6 +6,7 @@ A new peer is a module and a requirements file in `peers/`. A new kind of output
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from bench import airbyte, kafka, singer
 from bench.lab import BUCKET, Command, Job, python
@@ -13,6 +14,7 @@ from bench.shapes import KEYS
 
 Program = Callable[[Job], Command]
 TABLE = "table"
+ROW_COUNT = "row count"
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Route:
     title: str
     program: Program
     output: str | None
-    """`TABLE`, a file's format, or None if the exit code tells whether the rows are right."""
+    """`TABLE`, `ROW_COUNT` for a table of another layout, a file's format, or None if the exit
+    code tells whether the rows are right."""
     peer: Peer | None = None
     share: float = 1
     """The part of a shape's rows to use, where the sandbox or the peer is slow."""
@@ -49,7 +52,7 @@ def load(title: str, format: str, *options: str, peer: Peer | None = None) -> Ro
     def program(job: Job) -> Command:
         return job.lab.bqferry("copy", job.input(format), f"bq://{job.target}", *options)
 
-    without = {"github": "CSV has no nesting"} if format == "csv" else {}
+    without = dict.fromkeys(["github", "deep"], "CSV has no nesting") if format == "csv" else {}
     return Route(title, program, TABLE, peer, without=without)
 
 
@@ -57,14 +60,15 @@ def google(writer: str, format: str, goal: float) -> Peer:
     def program(job: Job) -> Command:
         return python("google", "peers.google_read", job.source, job.output(format))
 
-    return Peer(f"Google's client + {writer}", program, goal)
+    cannot = {"exact": "polars has no BIGNUMERIC"} if writer == "polars" else {}
+    return Peer(f"Google's client + {writer}", program, goal, cannot)
 
 
 def dlt(format: str, goal: float) -> Peer:
     def program(job: Job) -> Command:
         return python("dlt", "peers.dlt_load", job.input(format), job.target)
 
-    return Peer("dlt, pyarrow reader", program, goal)
+    return Peer("dlt, pyarrow reader", program, goal, {"exact": "it reads decimals as doubles"})
 
 
 def storage_write(job: Job) -> Command:
@@ -87,6 +91,37 @@ def upsert(job: Job) -> Command:
     return replace(copy, counts_rows=True)
 
 
+def replacing(mode: str) -> Program:
+    def program(job: Job) -> Command:
+        options = ["--mode", mode, "--partition-by", "l_shipdate:month"]
+        copy = job.lab.bqferry("copy", job.input("parquet"), f"bq://{job.target}", *options)
+        first = job.lab.file(job.data.small, "parquet")
+        job.lab.run(job.lab.bqferry("copy", first, f"bq://{job.target}", *options[2:]))
+        return replace(copy, counts_rows=True)
+
+    return program
+
+
+def with_cursor(job: Job) -> Command:
+    options = ["--cursor=l_shipdate", f"--state={job.folder}/state.json"]
+    return job.lab.bqferry("copy", f"bq://{job.source}", job.output("parquet"), *options)
+
+
+def many_files(job: Job) -> Command:
+    """A folder of files with 200 rows each."""
+    folder = job.lab.sandbox.scratch / f"{job.data.name}-parts"
+    if not folder.exists():
+        folder.mkdir()
+        with job.input("jsonl").open("rb") as lines:
+            for number, part in enumerate(iter(lambda: list(islice(lines, 200)), [])):
+                (folder / f"{number:05}.jsonl").write_bytes(b"".join(part))
+    return job.lab.bqferry("copy", f"{folder}/", f"bq://{job.target}")
+
+
+def singer_with(title: str, output: str, **settings: object) -> Route:
+    return Route(f"Singer, {title}", singer.ours("batch_job", settings=settings), output, share=0.3)
+
+
 def verify(job: Job) -> Command:
     return job.lab.bqferry("verify", f"bq://{job.source}", job.input("parquet"))
 
@@ -100,6 +135,7 @@ def slow(route: Route) -> Route:
     return replace(route, share=0.1)
 
 
+MAP = {"__filter__": "l_orderkey > 0", "mode": "l_shipmode.lower()", "key": "md5(l_comment)"}
 STAGED = ("--bucket", BUCKET)
 ROUTES = {
     "to-parquet": export("Table to Parquet", "parquet", peer=google("pyarrow", "parquet", goal=2)),
@@ -142,5 +178,28 @@ ROUTES = {
     "storage": Route("Parquet to table, by Storage Write", storage_write, TABLE),
     "insert": slow(Route("Parquet to table, by insertAll", insert_all, TABLE)),
     "upsert": slow(Route("Upsert from Parquet", upsert, TABLE, without={"flights": "no key"})),
+    "overwrite": slow(Route("Overwrite from Parquet", replacing("overwrite"), TABLE)),
+    "partitions": slow(
+        Route("Replace partitions from Parquet", replacing("replace-partitions"), TABLE)
+    ),
+    "cursor": Route("Table to Parquet, with a cursor", with_cursor, "parquet"),
+    "many-files": Route("5,000 JSONL files to table", many_files, TABLE),
+    "airbyte-socket": Route(
+        "Table to Airbyte records on a socket", airbyte.read_on_a_socket, "airbyte"
+    ),
+    "singer-flat": singer_with("flattening", ROW_COUNT, flattening_enabled=True),
+    "singer-maps": singer_with("stream maps", TABLE, stream_maps={"target": MAP}),
+    "singer-fixed": singer_with("fixed schema", ROW_COUNT, denormalized=False),
+    "singer-jsonl": Route("Singer, BATCH of JSONL", singer.batch("jsonl"), TABLE, share=0.3),
+    "singer-parquet": Route("Singer, BATCH of Parquet", singer.batch("parquet"), TABLE, share=0.3),
     "verify": Route("Verify a table against Parquet", verify, None),
 }
+NEAREST = {
+    "to-parquet": ["to-avro", "to-arrow", "query", "extract", "cursor", "verify"],
+    "from-csv": ["from-avro", "from-arrow", "from-parquet"],
+    "from-parquet": ["gcs", "storage", "insert", "upsert", "overwrite", "partitions"],
+    "from-jsonl": ["many-files"],
+    "airbyte": ["airbyte-socket"],
+    "singer": ["singer-flat", "singer-maps", "singer-fixed", "singer-jsonl", "singer-parquet"],
+}
+"""Our own paths, each with those that have no peer and should be within three times of it."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.measure import Figures
-from bench.paths import Route
+from bench.paths import NEAREST, ROUTES, Route
 
 PARQUET_SIZE_LIMIT = 1.1
 
@@ -92,10 +92,21 @@ def details(results: list[Result]) -> str:
         if result.route.peer:
             compared.append(row)
         elif result.ours:
-            alone.append(row[:3] + row[4:])
+            alone.append([*row[:3], _beside_nearest(result, results), *row[4:]])
     return table("By shape, as bqferry / peer.", head, compared) + table(
-        "Paths without a peer.", head[:3] + head[4:], alone
+        "Paths without a peer.", [*head[:3], "CPU a row", *head[4:]], alone
     )
+
+
+def _beside_nearest(result: Result, results: list[Result]) -> str:
+    for name, others in NEAREST.items():
+        if any(ROUTES[other] is result.route for other in others):
+            same = (r.ours for r in results if r.route is ROUTES[name] and r.shape == result.shape)
+            nearest = next(same, None)
+            if nearest and nearest.rate and result.ours and result.ours.rate:
+                times = nearest.rate / result.ours.rate
+                return f"{times:.1f}x {name}" + ("" if times <= 3 else ", MISSED")
+    return ""
 
 
 _COLUMNS = ["k rows/CPU s", "Wall s", "Peak MiB", "Wire MB", "File MB", "1,000 rows, CPU s"]

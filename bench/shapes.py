@@ -2,10 +2,20 @@
 
 from dataclasses import dataclass
 
-ROWS = {"lineitem": 1_000_000, "flights": 1_000_000, "github": 10_000, "wide": 30_000}
-"""Each shape's rows at scale 1: 90 to 170 MB as CSV, or for `github` as JSONL."""
+MAIN = {"lineitem": 1_000_000, "flights": 1_000_000, "github": 10_000, "wide": 30_000}
+UNUSUAL = {
+    "deep": 200_000,
+    "sparse": 500_000,
+    "text": 100_000,
+    "exact": 400_000,
+    "shuffled": 400_000,
+}
+ROWS = MAIN | UNUSUAL
+"""Each shape's rows at scale 1: about 100 MB as text."""
 
-KEYS = {"lineitem": "l_orderkey,l_linenumber", "github": "id", "wide": "id"}
+KEYS = {"lineitem": "l_orderkey,l_linenumber", "github": "id", "wide": "id"} | dict.fromkeys(
+    UNUSUAL, "id"
+)
 SMALL_ROWS = 1000
 
 

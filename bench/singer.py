@@ -1,7 +1,7 @@
 """The Singer target and z3's, appending the same messages to new tables with typed columns."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,6 +13,7 @@ TYPES: dict[str, dict[str, object]] = {
     "INTEGER": {"type": "integer"},
     "FLOAT": {"type": "number"},
     "NUMERIC": {"type": "number", "multipleOf": 0.01},
+    "BIGNUMERIC": {"type": "number", "multipleOf": 1e-20},
     "BOOLEAN": {"type": "boolean"},
     "STRING": {"type": "string"},
     "DATE": {"type": "string", "format": "date"},
@@ -52,7 +53,7 @@ def _messages(job: Job, streams: int, run_length: int) -> Path:
     return path
 
 
-def _config(job: Job, method: str) -> Path:
+def _config(job: Job, method: str, **changes: object) -> Path:
     project, dataset, _ = job.target.split(".")
     settings = {
         "project": project,
@@ -66,14 +67,32 @@ def _config(job: Job, method: str) -> Path:
         "batch_size": 500 if (job.data.shape, method) == ("wide", "storage_write_api") else 10_000,
     }
     path = job.folder / "config.json"
-    path.write_text(json.dumps(settings))
+    path.write_text(json.dumps(settings | changes))
     return path
 
 
-def ours(method: str, streams: int = 1, run_length: int = 1) -> Callable[[Job], Command]:
+def ours(
+    method: str, streams: int = 1, run_length: int = 1, settings: Mapping[str, object] = {}
+) -> Callable[[Job], Command]:
     def program(job: Job) -> Command:
-        command = job.lab.bqferry("singer", "--config", _config(job, method))
+        command = job.lab.bqferry("singer", "--config", _config(job, method, **settings))
         return replace(command, stdin=_messages(job, streams, run_length))
+
+    return program
+
+
+def batch(format: str) -> Callable[[Job], Command]:
+    """One BATCH message that names a file of all the rows."""
+
+    def program(job: Job) -> Command:
+        file, messages = job.folder / f"batch.{format}", job.folder / "messages"
+        file.symlink_to(job.input(format))
+        schema = {"type": "SCHEMA", "schema": _json_schema(job.lab.schema(job.data))}
+        batch = {"type": "BATCH", "encoding": {"format": format}, "manifest": [file.as_uri()]}
+        lines = (json.dumps(message | {"stream": "target"}) for message in (schema, batch))
+        messages.write_text("\n".join(lines) + "\n")
+        command = job.lab.bqferry("singer", "--config", _config(job, "batch_job"))
+        return replace(command, stdin=messages)
 
     return program
 

@@ -72,6 +72,9 @@ def leaves(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> Iterator[pl
         # BigQuery knows no NULL array, only an empty one.
         yield pl.Series(name, compute.list_value_length(column).cast("int64").fill_null(0))
         yield from leaves(f"{name}[]", compute.list_flatten(column), kind.value_type)
+    elif pa.types.is_decimal256(kind):
+        # polars has no such type. dlt's doubles would differ, so it is not run on them.
+        yield pl.Series(name, column.cast(kind).cast("string"))
     else:
         # A decimal reaches its nearest double only by way of its text.
         exact = column.cast("string") if pa.types.is_floating(kind) else column

@@ -15,6 +15,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 from pyarrow import json as arrow_json
 
+from bench.reference import unusual
 from bench.reference.types import csv_nulls, retyped
 from testbed import data
 
@@ -75,6 +76,8 @@ if __name__ == "__main__":
     folder.mkdir()
     if shape == "github":
         table = from_github(rows, folder)
+    elif shape in unusual.SHAPES:
+        table = unusual.write(shape, rows, folder / "rows.jsonl")
     else:
         table = from_csv(CSV_SOURCES[shape](rows), folder)
     parquet.write_table(table.cast(retyped(table.schema, _in_utc)), folder / "rows.parquet")
