@@ -118,3 +118,22 @@ pub fn decimal_text(bytes: &[u8], scale: i64) -> Read<String> {
         _ => format!("{value}E{:+}", -i128::from(scale)),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decimal_may_repeat_its_sign_but_not_outgrow_its_width() {
+        assert_eq!(unscaled(&[0xFF, 0xFF, 0xFF, 0x80]), Some([0xFF, 0x80]));
+        assert_eq!(unscaled(&[0x80]), Some([0xFF, 0x80]));
+        assert_eq!(unscaled::<2>(&[0x00, 0x80, 0x00]), None);
+        assert_eq!(unscaled::<2>(&[]), None);
+    }
+
+    #[test]
+    fn a_decimal_prints_at_any_scale() {
+        let texts = [0, 1, 4, -2, i64::MIN].map(|scale| decimal_text(&[0xF6], scale).unwrap());
+        assert_eq!(texts, ["-10", "-1.0", "-0.0010", "-10E+2", "-10E+9223372036854775808"]);
+    }
+}

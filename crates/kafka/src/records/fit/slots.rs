@@ -78,9 +78,8 @@ impl Level<'_> {
             let Some(mut slot) = self.slot(name, &column, held, &path)? else { continue };
             match held {
                 Some(held) if (held.mode, slot.field.mode) == (Mode::Required, Mode::Nullable) => {
-                    if !self.switches.relax || column.array.null_count() == null_rows {
-                        slot.field.mode = Mode::Required;
-                    }
+                    let relaxes = self.switches.relax && column.array.null_count() > null_rows;
+                    slot.field.mode = if relaxes { Mode::Nullable } else { Mode::Required };
                 }
                 None if self.held.is_some() && !self.may_add(&slot, &path)? => continue,
                 _ => {}

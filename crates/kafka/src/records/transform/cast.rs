@@ -203,3 +203,24 @@ impl Edit for Mask {
         column.with_members(members)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubles_print_as_in_java() {
+        for (value, expected) in [
+            (-0.0, "-0.0"),
+            (0.001, "0.001"),
+            (0.00099, "9.9E-4"),
+            (9_999_999.0, "9999999.0"),
+            (1e7, "1.0E7"),
+            (f64::NEG_INFINITY, "-Infinity"),
+            (f64::NAN, "NaN"),
+        ] {
+            let cast = Target::String.of(Scalar::Float(value));
+            assert!(matches!(&cast, Ok(Scalar::Text(text)) if text == expected), "{cast:?}");
+        }
+    }
+}

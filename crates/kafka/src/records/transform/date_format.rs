@@ -122,3 +122,26 @@ fn field(letter: char, count: usize) -> Option<(&'static str, Option<&'static st
     };
     Some((strftime, None))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn format(pattern: &str) -> DateFormat {
+        DateFormat::new(&Properties::default(), "format", pattern).unwrap()
+    }
+
+    #[test]
+    fn what_is_printed_parses_back() {
+        for (pattern, millis, text) in [
+            ("EEE, d MMMM yyyy hh:mm a Z", 1_741_551_300_000, "Sun, 9 March 2025 08:15 PM +0000"),
+            ("yyyy-MM-dd'T'HH 'o''clock' 100%", 43_200_000, "1970-01-01T12 o'clock 100%"),
+            ("yyyyDDD", -86_400_000, "1969365"),
+            ("HHmmssSSS", 3_723_004, "010203004"),
+            ("yyyy年M月", 2_678_400_000, "1970年2月"),
+        ] {
+            assert_eq!(format(pattern).print(millis).unwrap(), text);
+            assert_eq!(format(pattern).parse(text), Ok(millis), "{pattern}");
+        }
+    }
+}
