@@ -171,7 +171,8 @@ impl Tenure {
         };
         let mut sorted = stream::poll_fn(|context| batches.poll_recv(context)).map(start).buffered(pool::depth());
         let (mut lanes, mut reached) = (HashMap::new(), Vec::new());
-        while let Some(sorted) = sorted.next().await {
+        // A batch that is dropped here has not been counted anywhere.
+        while let Some(Some(sorted)) = self.leaving.run_until_cancelled(sorted.next()).await {
             let Sorted { batch, parcels, failures, reached: ends, records, skipped, halt } = match sorted {
                 Err(Fault::Error(error)) if !super::fault::may_pass(&error) => return Ok(Some(error)),
                 sorted => sorted?,
