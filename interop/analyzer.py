@@ -1,6 +1,7 @@
 """Checks a logged statement with ZetaSQL, the analyzer behind GoogleSQL."""
 
 import functools
+import re
 from typing import Any
 from unittest import mock
 
@@ -35,6 +36,7 @@ WINCH = 2
 _KINDS = {"BOOLEAN": "BOOL", "FLOAT": "DOUBLE", "FLOAT64": "DOUBLE", "INTEGER": "INT64"}
 _CHANGE_COLUMNS = {"_CHANGE_TYPE": "STRING", "_CHANGE_TIMESTAMP": "TIMESTAMP"}
 _PSEUDO_COLUMNS = {"_PARTITIONTIME": "TIMESTAMP", "_PARTITIONDATE": "DATE"}
+_STATEMENT = re.compile(r"""(?:(?:'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`)|[^;])+""")
 
 Json = dict[str, Any]
 
@@ -44,6 +46,12 @@ def objections(statement: Entry) -> list[str]:
     sql = statement["sql"]
     if statement["kind"] == "row_restriction":
         sql = f"SELECT 1 FROM `{statement['table']}` WHERE {sql}"
+    # The analyzer takes one statement at a time. Only a transaction may have several.
+    parts = _STATEMENT.findall(sql) if sql.endswith("COMMIT TRANSACTION") else [sql]
+    return [objection for part in parts for objection in _analyze(part, statement)]
+
+
+def _analyze(sql: str, statement: Entry) -> list[str]:
     request = service.AnalyzeRequest(
         sql_statement=sql,
         options={"language_options": LANGUAGE},

@@ -145,6 +145,7 @@ def statement(sql: str, kind: str = "sql") -> dict:
     [
         (statement("SELECT 'it's' FROM p.d.t"), "Syntax error"),
         (statement("SELECT id FROM p.d.other"), "Table not found"),
+        (statement("BEGIN TRANSACTION; SELECT ';', nope; COMMIT TRANSACTION"), "nope"),
         (statement("SELECT id FROM p.d.t WHERE json = json"), "JSON"),
         (statement("SELECT id FROM p.d.t WHERE `array` = `array`"), "ARRAY"),
         (statement("SELECT ROW_NUMBER() OVER (PARTITION BY float64) FROM p.d.t"), "FLOAT64"),
