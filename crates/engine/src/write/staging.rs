@@ -159,7 +159,7 @@ impl Leftovers {
             }
             for folder in &self.folders {
                 // Under a prefix of the user's, only this folder is known to be ours.
-                let ours = folder.name.find(OBJECTS).map_or(&*folder.name, |at| &folder.name[..at + OBJECTS.len()]);
+                let ours = if folder.name.starts_with(OBJECTS) { OBJECTS } else { &folder.name };
                 let objects = match client.list_objects(&GcsPath { name: ours.into(), ..folder.clone() }).await {
                     Err(error) if error.is_not_found() => Vec::new(),
                     objects => objects?,

@@ -9,13 +9,13 @@ use super::{
 pub const STREAMS: &[&str] = &["CreateReadSession", "ReadRows", "ReadRows", "ReadRows"];
 pub const QUERY: &[&str] = &["jobs.*", "job.query"];
 const EXTRACT: &[&str] = &["jobs.*", "job.extract", "buckets.*", "objects.download", "objects.download", "objects.*"];
-pub const UPLOAD: &[&str] = &["upload.start", "upload.chunk", "upload.chunk", "objects.*"];
+pub const UPLOAD: &[&str] = &["objects.insert", "objects.insert", "objects.delete", "objects.*"];
 
 pub fn read_path(trial: &mut Trial) -> (&'static str, Operations) {
     match trial.rng.u8(..12) {
         0..6 => ("storage", STREAMS.into()),
         6 => ("query", [QUERY, STREAMS].concat()),
-        7 => ("query --range-size 200", [QUERY, STREAMS].concat()),
+        7 => ("query --range-size 300", [QUERY, STREAMS].concat()),
         8 => {
             trial.bed.deny("bigquery.readsessions.create");
             ("auto", QUERY.into())
@@ -29,7 +29,7 @@ pub fn play(trial: &mut Trial) {
     let place = trial.pick(&["out.jsonl", "gs://lake/out.jsonl", "out/", "out/", "out/", "gs://lake/out/", "-"]);
     let (count, width) = if place == "-" { (40, WIDE) } else { (trial.rng.i64(1..30), trial.pick(&[0, 100])) };
     if width > 0 {
-        path = path.trim_end_matches(" --range-size 200");
+        path = path.trim_end_matches(" --range-size 300");
     }
     let source = world::rows(&mut trial.rng, 1..=count, width);
     world::create_table(&trial.bed, "s", &source);
@@ -41,7 +41,7 @@ pub fn play(trial: &mut Trial) {
     if unfenced {
         operations.extend(UPLOAD);
     }
-    trial.expose(&Exposure { operations, has_consumer: place == "-", unfenced });
+    trial.expose(&Exposure { operations, has_consumer: place == "-", unfenced, ..Exposure::default() });
     match place {
         "-" => to_pipe(trial, &line, &source),
         folder if folder.ends_with('/') => to_folder(trial, line, folder, &source),

@@ -4,11 +4,12 @@ use super::{
     to_files::read_path,
     trial::Trial,
     trouble::{Exposure, Operations},
-    world::{self, Row, assert_one_of, ordered, table_rows, upserted},
+    world::{self, HUGE, Row, assert_one_of, ordered, table_rows, upserted},
 };
 
-pub const LOAD: &[&str] = &["upload.start", "upload.chunk", "upload.chunk", "job.load", "jobs.get"];
-pub const GCS: &[&str] = &["upload.start", "upload.chunk", "jobs.insert", "job.load", "jobs.get", "objects.*"];
+pub const LOAD: &[&str] = &["jobs.insert", "jobs.insert", "job.load", "jobs.get"];
+pub const GCS: &[&str] = &["objects.insert", "jobs.insert", "job.load", "jobs.get", "objects.*"];
+pub const RESUMABLE: &[&str] = &["upload.start", "upload.chunk", "upload.chunk", "upload.chunk", "upload.*"];
 pub const STORAGE: &[&str] = &["CreateWriteStream", "AppendRows", "FinalizeWriteStream", "BatchCommitWriteStreams"];
 pub const INSERT: &[&str] = &["tabledata.insertAll", "tabledata.insertAll"];
 pub const STAGED: &[&str] = &["tables.insert", "jobs.insert", "job.query", "jobs.get", "tables.delete"];
@@ -35,14 +36,21 @@ pub fn play(trial: &mut Trial) {
     if mode != "append" {
         operations.extend(STAGED);
     }
-    let (count, is_new) = (trial.rng.i64(1..25), trial.one_in(4));
-    let new = world::rows(&mut trial.rng, 1..=count, 0);
+    let (is_new, is_large) = (trial.one_in(4), method == "load" && trial.one_in(6));
+    let (count, width) = if is_large { (24, HUGE) } else { (trial.rng.i64(1..25), 0) };
+    let new = world::rows(&mut trial.rng, 1..=count, width);
     let before = if is_new { Vec::new() } else { world::rows(&mut trial.rng, [1, 9, 15, 29, 95], 0) };
     if !is_new {
         world::create_table(&trial.bed, "t", &before);
     }
     let after = expected(mode, &before, &new);
-    let (source, input) = source(trial, &new, &mut operations);
+    let (source, input) = if is_large {
+        operations = [RESUMABLE, &["job.load"]].concat();
+        trial.bed.write("in.csv", csv(&new, "id,note\n", ""));
+        ("in.csv --memory 16MiB".into(), String::new())
+    } else {
+        source(trial, &new, &mut operations)
+    };
     let has_bad_row = source == "in/" && !is_new && trial.bed.path("in/0.jsonl").exists() && trial.rng.bool();
     if has_bad_row {
         trial.bed.write("in/bad.jsonl", "{\"id\": \"no number\", \"note\": \"bad\"}\n");
@@ -56,7 +64,7 @@ pub fn play(trial: &mut Trial) {
         if trial.one_in(10) { " --verify" } else { "" },
     );
 
-    trial.expose(&Exposure { operations, ..Exposure::default() });
+    trial.expose(&Exposure { operations, is_large, ..Exposure::default() });
     let has_record = |trial: &Trial| trial.bed.list(".state/bqferry").iter().any(|name| name.ends_with(".json"));
     loop {
         let outcome = trial.attempt(&line, &input);
@@ -85,11 +93,12 @@ fn expected(mode: &str, before: &[Row], new: &[Row]) -> Vec<Row> {
     }
 }
 
+fn csv(rows: &[Row], header: &str, more: &str) -> String {
+    header.to_owned() + &rows.iter().map(|(id, note)| format!("{id},{note}{more}\n")).collect::<String>()
+}
+
 /// The source and its options, and stdin.
 fn source(trial: &mut Trial, rows: &[Row], operations: &mut Operations) -> (String, String) {
-    let csv = |header: &str, more: &str| {
-        header.to_owned() + &rows.iter().map(|(id, note)| format!("{id},{note}{more}\n")).collect::<String>()
-    };
     match trial.rng.u8(..8) {
         0 => return ("-".into(), world::jsonl(rows)),
         1 | 2 => {
@@ -100,9 +109,9 @@ fn source(trial: &mut Trial, rows: &[Row], operations: &mut Operations) -> (Stri
         }
         3 => {
             operations.push("tables.patch");
-            trial.bed.write("in/a.csv", csv("id,note,added\n", ",1"));
+            trial.bed.write("in/a.csv", csv(rows, "id,note,added\n", ",1"));
         }
-        4 | 5 => trial.bed.write("in/a.csv", csv("id,note\n", "")),
+        4 | 5 => trial.bed.write("in/a.csv", csv(rows, "id,note\n", "")),
         _ => {
             for (number, rows) in rows.chunks(9).enumerate() {
                 trial.bed.write(&format!("in/{number}.jsonl"), world::jsonl(rows));

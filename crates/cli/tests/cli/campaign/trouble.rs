@@ -13,6 +13,8 @@ pub struct Exposure {
     pub has_consumer: bool,
     /// Nothing can fence this destination's writes, so a dead run's request has to end before the rerun starts.
     pub unfenced: bool,
+    /// The upload is too large to be kept, so a load that fails needs a rerun.
+    pub is_large: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -128,7 +130,7 @@ fn passing(rng: &mut Rng, exposure: &Exposure) -> (&'static str, Value) {
         0..3 if !jobs.is_empty() => {
             let reason = pick(rng, &["backendError", "internalError", "rateLimitExceeded"]);
             let fault = json!({"operation": pick(rng, &jobs), "kind": "job_error", "reason": reason, "times": times});
-            return ("failed job", fault);
+            return (if exposure.is_large { "failed job, too large to send again" } else { "failed job" }, fault);
         }
         3..6 if streamed.is_some() => {
             let (status, after_effect) = (pick(rng, &[500, 503]), rng.bool());
@@ -138,7 +140,7 @@ fn passing(rng: &mut Rng, exposure: &Exposure) -> (&'static str, Value) {
             });
             return ("failure inside a 200", fault);
         }
-        6 if operations.contains(&"upload.chunk") => return ("short upload", json!({"kind": "partial"})),
+        3..7 if exposure.is_large => return ("short upload", json!({"kind": "partial"})),
         7 => ("silence", json!({"kind": "silence", "after_effect": rng.bool()})),
         8..11 => ("cut", json!({"kind": "cut", "times": times})),
         11..15 => ("lost reply", json!({"kind": "lose_reply", "times": times})),

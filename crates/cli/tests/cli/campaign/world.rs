@@ -16,12 +16,15 @@ use crate::bed::{Bed, sorted};
 const TABLES: &str = "/bigquery/v2/projects/p/datasets/d/tables";
 /// A row of this width makes a few dozen of them more than a pipe holds.
 pub const WIDE: usize = 4000;
+/// And of this one, more than one chunk of an upload.
+pub const HUGE: usize = 200_000;
 
 /// Its id and its note.
 pub type Row = (i64, String);
 
 pub fn rows(rng: &mut Rng, ids: impl IntoIterator<Item = i64>, width: usize) -> Vec<Row> {
-    ids.into_iter().map(|id| (id, format!("n{:08x}{}", rng.u32(..), "x".repeat(width)))).collect()
+    let mut noise = || (0..=width / 16).map(|_| format!("{:016x}", rng.u64(..))).collect::<String>();
+    ids.into_iter().map(|id| (id, format!("n{}", noise()))).collect()
 }
 
 pub fn ordered(rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
