@@ -36,8 +36,16 @@ enum Exit {
 
 /// Not generic, or each binary would compile all of the commands again.
 pub fn run(args: Vec<OsString>) -> u8 {
-    let cli = match Cli::try_parse_from(args) {
+    let is_key =
+        |arg: &OsString| ["PRIVATE KEY", "\"refresh_token\""].iter().any(|it| arg.to_string_lossy().contains(it));
+    let cli = match Cli::try_parse_from(&args) {
         Ok(cli) => cli,
+        // The usage error would quote it.
+        Err(_) if args.iter().any(is_key) => {
+            let error = Error::invalid("the arguments are not valid, and one looks like a key");
+            Report::new(false).error(&error.remedy("give the key file's path to --credentials"));
+            return Exit::NeedsUser as u8;
+        }
         Err(usage) => {
             let _ = usage.print();
             return usage.exit_code() as u8;

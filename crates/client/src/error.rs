@@ -6,7 +6,10 @@ use bqferry_model::{Error, ErrorKind};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::role_for;
+use crate::{
+    role_for,
+    secrets::{without_known, without_labelled},
+};
 
 pub type ApiResult<T> = Result<T, ApiError>;
 
@@ -66,7 +69,7 @@ impl ApiError {
         Self(Box::new(Facts {
             status,
             reason: reason.into(),
-            message: message.to_string(),
+            message: without_labelled(&message.to_string()),
             problems: Vec::new(),
             origin,
             retry_after: None,
@@ -112,6 +115,7 @@ impl ApiError {
         };
         let mut error = Self::new(Origin::Reply, status, reason, message);
         error.0.problems = problems;
+        error.0.problems.iter_mut().for_each(|problem| problem.message = without_labelled(&problem.message));
         error
     }
 
@@ -158,9 +162,8 @@ impl ApiError {
         if self.origin == Origin::Reply && self.reason.is_empty() {
             self.0.message = format!("HTTP {}", self.status);
         }
-        for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
-            self.0.message = self.message.replace(secret, "[secret]");
-        }
+        self.0.message = without_known(&self.message, secrets);
+        self.0.problems.iter_mut().for_each(|problem| problem.message = without_known(&problem.message, secrets));
         self
     }
 

@@ -10,6 +10,7 @@ mod grpc;
 mod permissions;
 mod rest;
 mod retry;
+mod secrets;
 mod settings;
 #[cfg(test)]
 mod tests;

@@ -59,6 +59,12 @@ impl Error {
             }
             _ => ErrorKind::Failed,
         };
+        // People paste a config where its path belongs, with the secrets in it.
+        let action = action.to_string();
+        if let Some((before, _)) = action.split_once('{').filter(|(_, rest)| rest.trim_start().starts_with('"')) {
+            return Self::invalid(format!("{before}{{...}}: this looks like a file's contents"))
+                .remedy("give its path");
+        }
         let error = Self::new(kind, format!("{action}: {cause}"));
         if cause.kind() == StorageFull { error.remedy("free some space and run the command again") } else { error }
     }

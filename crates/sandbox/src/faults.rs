@@ -2,6 +2,7 @@
 
 use crate::error::Error;
 use crate::state::Shared;
+use http::{HeaderValue, request::Parts};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use tokio::sync::{oneshot, watch};
@@ -40,6 +41,8 @@ pub struct Fault {
     #[serde(default)]
     pub in_band: bool,
     pub bytes: Option<usize>,
+    #[serde(default)]
+    echo: bool,
     #[serde(skip)]
     seen: u64,
     #[serde(skip_deserializing)]
@@ -59,6 +62,17 @@ impl Fault {
             None | Some("any" | "*") => operation.starts_with("job.") == (self.kind == Kind::JobError),
             Some(name) => name.strip_suffix('*').map_or(name == operation, |prefix| operation.starts_with(prefix)),
         }
+    }
+
+    /// With `echo`, the message quotes the request, as a careless gateway's does.
+    pub fn meeting(self, head: &Parts, body: &[u8]) -> Self {
+        if !self.echo {
+            return self;
+        }
+        let header = |(name, value): (_, &HeaderValue)| format!("{name}: {}; ", value.to_str().unwrap_or_default());
+        let headers: String = head.headers.iter().map(header).collect();
+        let body = String::from_utf8_lossy(&body[..body.len().min(4000)]);
+        Self { message: Some(format!("Refused {} {}; {headers}{body}", head.method, head.uri)), ..self }
     }
 
     pub fn error(&self) -> Error {

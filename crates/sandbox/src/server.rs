@@ -138,6 +138,7 @@ async fn answer_rest(head: &Parts, mut call: Call) -> io::Result<Response<Body>>
         return Ok(finish(Err(error)));
     }
     let fault = caller.fault(operation, || format!("{} {} {}", head.uri, call.names.join("/"), call.json));
+    let fault = fault.map(|fault| fault.meeting(head, &call.media));
     let work = routes::handle(operation, &call, fault.as_ref());
     if operation == "objects.download" && fault.as_ref().is_some_and(|fault| fault.kind == Kind::Cut) {
         return Ok(work.await.map_or_else(|error| finish(Err(error)), cut_halfway));

@@ -22,6 +22,7 @@ mod kafka_records_tables;
 mod kafka_records_transforms;
 mod read;
 mod resume;
+mod secrets;
 mod service_rules;
 mod sign_in;
 mod singer_bed;

@@ -203,7 +203,7 @@ impl Rpc {
     fn admit(&self, key: &str, name: &str, mut summary: Value) -> Option<Fault> {
         summary[key] = name.into();
         self.caller.log_request(self.operation, &self.head, || summary);
-        self.caller.fault(self.operation, || name.to_owned())
+        self.caller.fault(self.operation, || name.to_owned()).map(|fault| fault.meeting(&self.head, &[]))
     }
 
     /// Checks the token and the routing header. Without the header a call lands in the US.
