@@ -123,7 +123,7 @@ impl Configured {
         cursor.filter(|field| can_be_cursor(field)).map_or_else(Increment::default, |field| Increment {
             cursor: Some(field.name.clone()),
             lookback: config.lookback(&field.ty),
-            changes: None,
+            ..Increment::default()
         })
     }
 }

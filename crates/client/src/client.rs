@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bqferry_model::{Error, Result};
 
-use crate::{Credentials, Endpoints, Settings, auth::Auth, grpc::Channels, rest::http::Http, retry::Gate};
+use crate::{Credentials, Endpoints, Labels, Settings, auth::Auth, grpc::Channels, rest::http::Http, retry::Gate};
 
 /// Google's servers compress replies only for agents that mention gzip.
 pub(crate) const USER_AGENT: &str = concat!("bqferry/", env!("CARGO_PKG_VERSION"), " (gzip)");
 
 /// Clones share connections, tokens, the rate limit and the circuit breaker.
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<Shared>);
+pub struct Client(pub(crate) Arc<Shared>, pub(crate) Arc<Labels>);
 
 pub(crate) struct Shared {
     pub endpoints: Endpoints,
@@ -28,14 +28,23 @@ impl Client {
         if settings.rate_limit.is_some_and(|rate| rate.is_nan() || rate < 0.001) {
             return Err(Error::invalid("a rate limit must be at least 0.001 requests a second"));
         }
-        Ok(Self(Arc::new(Shared {
-            auth: Auth::new(credentials, &endpoints)?,
-            http: Http::new(&endpoints, settings.request_timeout),
-            channels: Channels::new(&endpoints, settings.request_timeout),
-            gate: Gate::new(&settings),
-            endpoints,
-            settings,
-        })))
+        Ok(Self(
+            Arc::new(Shared {
+                auth: Auth::new(credentials, &endpoints)?,
+                http: Http::new(&endpoints, settings.request_timeout),
+                channels: Channels::new(&endpoints, settings.request_timeout),
+                gate: Gate::new(&settings),
+                endpoints,
+                settings,
+            }),
+            Arc::default(),
+        ))
+    }
+
+    /// A clone that puts these labels on every job that it submits.
+    #[must_use]
+    pub fn with_job_labels(&self, labels: Labels) -> Self {
+        Self(self.0.clone(), Arc::new(labels))
     }
 
     pub fn endpoints(&self) -> &Endpoints {

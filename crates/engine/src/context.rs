@@ -12,7 +12,7 @@ use bqferry_client::Client;
 use bqferry_model::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Budget, ByteSize};
+use crate::{Account, Budget, ByteSize};
 
 #[derive(Clone)]
 pub struct Context {
@@ -24,6 +24,8 @@ pub struct Context {
     /// The bucket for extracts and staged loads.
     pub bucket: Option<String>,
     pub max_bytes_billed: Option<u64>,
+    /// A further cap, which other runs share.
+    pub account: Option<Account>,
     /// Asks the run to clean up and end.
     pub stop: CancellationToken,
     /// Shows the user a sentence about the run.
@@ -53,7 +55,17 @@ pub struct Counter(AtomicU64);
 impl Context {
     pub fn new(client: Client, memory: ByteSize, on_notice: Arc<dyn Fn(&str) + Send + Sync>) -> Self {
         let (budget, meter, stop) = (Budget::new(memory), Arc::default(), CancellationToken::new());
-        Self { client, budget, meter, stop, job_project: None, bucket: None, max_bytes_billed: None, on_notice }
+        Self {
+            client,
+            budget,
+            meter,
+            stop,
+            job_project: None,
+            bucket: None,
+            max_bytes_billed: None,
+            account: None,
+            on_notice,
+        }
     }
 
     /// For work that is counted apart, under what is left of the billing cap.
@@ -78,19 +90,21 @@ impl Context {
 
     /// What is left of `--max-bytes-billed`.
     pub fn billing_allowance(&self) -> Option<u64> {
-        self.max_bytes_billed.map(|cap| cap.saturating_sub(self.meter.bytes_billed.get()))
+        let own = self.max_bytes_billed.map(|cap| cap.saturating_sub(self.meter.bytes_billed.get()));
+        own.into_iter().chain(self.account.as_ref().map(Account::allowance)).min()
     }
 
     /// Refuses a step that would take the run past `--max-bytes-billed`.
     pub fn check_cost(&self, step: impl Display, bytes: u64) -> Result<()> {
-        match self.billing_allowance() {
-            Some(allowance) if bytes > allowance => Err(Error::invalid(format!(
+        let short = self.billing_allowance().filter(|&allowance| bytes > allowance);
+        match short.or_else(|| self.account.as_ref()?.promise(bytes).err()) {
+            Some(allowance) => Err(Error::invalid(format!(
                 "{step} would bill {} ({bytes} bytes), and --max-bytes-billed allows {}",
                 ByteSize(bytes),
                 ByteSize(allowance)
             ))
             .remedy("raise the cap, or read less with --select, --where, --from or --until")),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 }

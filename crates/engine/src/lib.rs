@@ -11,6 +11,7 @@ mod files;
 mod memory;
 mod place;
 pub mod pool;
+mod purse;
 pub mod read;
 pub mod rejects;
 mod rows;
@@ -22,8 +23,10 @@ pub mod write;
 
 pub use context::{Context, Counter, Meter};
 pub use durable::Durable;
+pub use files::local::{Held, state_folder};
 pub use memory::{Budget, ByteSize};
 pub use place::Place;
+pub use purse::{Account, Purse};
 pub use rows::{Demand, Rows, Source, SourceOptions, Step};
 pub use span::Span;
 pub use window::Window;

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use bqferry_model::{Error, Share};
+use bqferry_model::{Error, Share, Spelled};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
@@ -56,6 +56,7 @@ impl Budget {
 
 /// A number of bytes, written like `512MiB`, `10GB` or `1000`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "Spelled<u64>")]
 pub struct ByteSize(pub u64);
 
 const PREFIXES: [char; 5] = ['K', 'M', 'G', 'T', 'P'];
@@ -77,6 +78,14 @@ impl FromStr for ByteSize {
             (Ok(number), Some(base)) if number >= 0.0 => Ok(Self((number * base.powi(power as i32)) as u64)),
             _ => Err(Error::invalid(format!("`{text}` is not a size")).remedy("write it like 512MiB or 10GB")),
         }
+    }
+}
+
+impl TryFrom<Spelled<u64>> for ByteSize {
+    type Error = Error;
+
+    fn try_from(spelled: Spelled<u64>) -> Result<Self, Error> {
+        spelled.read(Self)
     }
 }
 

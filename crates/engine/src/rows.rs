@@ -125,14 +125,10 @@ impl Source {
             }
             Self::Files(inputs) => {
                 let (select, survey) = (&options.read.rows.select, !demand.can_restart);
-                // Without a header, known types would also name the columns.
-                let known = demand
-                    .columns
-                    .source_types(demand.known)
-                    .filter(|_| demand.known.is_some() || !options.text.no_header);
-                Flow::Files(Box::new(
-                    FileSource::open(context, inputs, &options.text, known.as_ref(), select, survey).await?,
-                ))
+                let known = demand.columns.source_types(demand.known);
+                let text =
+                    TextOptions { known_are_hints: demand.known.is_none() && known.is_some(), ..options.text.clone() };
+                Flow::Files(Box::new(FileSource::open(context, inputs, &text, known.as_ref(), select, survey).await?))
             }
         };
         let left = limit.map(|limit| limit.saturating_sub(delivered));

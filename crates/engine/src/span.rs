@@ -2,11 +2,12 @@
 
 use std::{str::FromStr, time::Duration};
 
-use bqferry_model::Error;
+use bqferry_model::{Error, Spelled};
 use serde::{Deserialize, Serialize};
 
 /// Written like `500ms`, `90s`, `5m`, `2h` or `3d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Spelled<Duration>")]
 pub struct Span(pub Duration);
 
 impl FromStr for Span {
@@ -21,6 +22,14 @@ impl FromStr for Span {
         UNITS.iter().find_map(read).map(Self).ok_or_else(|| {
             Error::invalid(format!("`{text}` is not a length of time")).remedy("write it like 90s, 5m, 2h or 3d")
         })
+    }
+}
+
+impl TryFrom<Spelled<Duration>> for Span {
+    type Error = Error;
+
+    fn try_from(spelled: Spelled<Duration>) -> Result<Self, Error> {
+        spelled.read(Self)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use bqferry_model::Error;
+use bqferry_model::{Error, Spelled};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,9 +26,16 @@ pub enum Compression {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Spelled<StoredKind>")]
 pub struct FileKind {
     pub format: Format,
     pub compression: Option<Compression>,
+}
+
+#[derive(Deserialize)]
+struct StoredKind {
+    format: Format,
+    compression: Option<Compression>,
 }
 
 /// The first extension of a format is the one that we write.
@@ -84,6 +91,14 @@ impl FromStr for FileKind {
             Error::invalid(format!("`{extension}` is not a format"))
                 .remedy("choose parquet, csv, tsv, jsonl, avro or arrow, and add .gz or .zst to compress")
         })
+    }
+}
+
+impl TryFrom<Spelled<StoredKind>> for FileKind {
+    type Error = Error;
+
+    fn try_from(spelled: Spelled<StoredKind>) -> Result<Self, Error> {
+        spelled.read(|StoredKind { format, compression }| Self { format, compression })
     }
 }
 

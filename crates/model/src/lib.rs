@@ -7,9 +7,11 @@ mod names;
 #[cfg(feature = "samples")]
 pub mod samples;
 mod schema;
+mod spelled;
 pub mod text;
 
 pub use chunk::{Chunk, Position, Positions, Reject, Share, Unit};
 pub use error::{Error, ErrorKind, Result};
 pub use names::{DatasetRef, GcsPath, Resource, TableRef, check_column_name, is_classic_name};
 pub use schema::{Digits, Field, MAX_COLUMNS, MAX_DEPTH, MAX_ROW_BYTES, Mode, RangeOf, Schema, Type};
+pub use spelled::Spelled;

@@ -113,6 +113,16 @@ impl FromStr for DatasetRef {
     }
 }
 
+impl GcsPath {
+    /// The bucket that `--bucket` names, with or without `gs://`.
+    pub fn bucket_named(given: &str) -> Result<String> {
+        match format!("gs://{}", given.trim_start_matches("gs://")).parse()? {
+            Self { bucket, name } if name.is_empty() => Ok(bucket),
+            _ => Err(Error::invalid(format!("--bucket {given} names a path")).remedy("give the bucket's name alone")),
+        }
+    }
+}
+
 impl FromStr for GcsPath {
     type Err = Error;
 

@@ -67,3 +67,11 @@ fn parts_that_were_written_without_a_mask_are_not_continued_with_one() {
     bed.run(&format!("{line} --mask s=value:x")).succeeds();
     assert_eq!(bed.rows("out/"), ["x"; 40]);
 }
+
+#[test]
+fn a_rule_says_nothing_of_a_files_layout() {
+    let bed = Bed::new();
+    bed.write("in.csv", "id,price\n1,1.50\n");
+    assert_eq!(bed.rows("in.csv --mask email?=hash"), ["1,1.5"]);
+    assert_eq!(bed.rows("in.csv --no-header --data-line 2 --cast column_2=STRING"), ["1,1.50"]);
+}

@@ -123,7 +123,7 @@ pub struct DryRun {
 impl Client {
     /// Submits a job, or fetches the one that already has this id. It does not wait.
     pub async fn insert_job(&self, job: &JobRef, config: &JobConfig) -> ApiResult<Submitted> {
-        let (body, mark) = marked(job, config);
+        let (body, mark) = marked(job, config, &self.1);
         let request = self.bigquery(Method::POST, &[&job.project, "jobs"], format!("submit job {job}"));
         let reply = self.fetch(request.json(&body)).await;
         self.submitted(job, &mark, reply).await
@@ -132,7 +132,7 @@ impl Client {
     /// Starts uploading the data of a load job. The job exists only once the upload finishes, and is not waited for.
     /// `buffer` bounds the bytes held; see [`Upload`].
     pub fn upload_job(&self, job: &JobRef, config: &JobConfig, buffer: usize) -> Upload<Submitted> {
-        let (body, mark) = marked(job, config);
+        let (body, mark) = marked(job, config, &self.1);
         let base = format!("{}/upload/bigquery/v2/projects", self.endpoints().bigquery);
         let request = Request::new(Method::POST, base, format!("upload the data of job {job}"));
         let (client, job) = (self.clone(), job.clone());
@@ -274,8 +274,9 @@ impl Client {
 }
 
 /// The job's resource, and the value of its [`CALL_LABEL`].
-fn marked(job: &JobRef, config: &JobConfig) -> (Value, String) {
+fn marked(job: &JobRef, config: &JobConfig, labels: &Labels) -> (Value, String) {
     let (mut configuration, mark) = (config.to_json(), unique());
+    labels.iter().for_each(|(key, value)| configuration["labels"][key] = value.as_str().into());
     configuration["labels"][CALL_LABEL] = mark.as_str().into();
     (json!({"jobReference": job, "configuration": configuration}), mark)
 }

@@ -22,7 +22,7 @@ impl CopyJob {
         let CopyOptions { increment, follow, .. } = &self.options;
         match increment.is_on() {
             true => self.check_increment(),
-            false if *follow || increment.lookback.is_some() => {
+            false if *follow || increment.from_now || increment.lookback.is_some() => {
                 refuse("nothing tells which rows are new", "add --cursor COLUMN")
             }
             false => Ok(()),
@@ -44,6 +44,8 @@ impl CopyJob {
             refuse("with --limit the position would move past rows that were never read", "leave out --limit")
         } else if write.mode == WriteMode::ReplacePartitions || (self.refreshes() && *follow) {
             refuse("this --mode would replace the earlier rows with only the new ones", "use append or upsert")
+        } else if self.refreshes() && increment.from_now {
+            refuse("an overwrite with --from-now would leave no rows", "use append or upsert")
         } else if write.mode == WriteMode::Upsert && increment.cursor.as_ref().is_some_and(is_unselected) {
             refuse("an upsert needs the cursor to tell which row of a key is the newest", "add it to --select")
         } else if !self.keeps_rows() && state.is_none() {
@@ -91,6 +93,9 @@ impl CopyJob {
                 return refuse(format!("{record} is named twice"), "give --rejects and --state files of their own");
             }
             taken.push(record);
+        }
+        if let (Source::BigQuery(plan), Some(cursor)) = (source, &self.options.increment.cursor) {
+            plan.cursor_field(cursor)?;
         }
         match source {
             Source::BigQuery(plan) if !self.destination.is_stream() && !plan.has_result(context).await? => {

@@ -1,5 +1,6 @@
 //! `copy`: one source, one destination, each row once.
 
+mod batch;
 mod check;
 mod state;
 mod to_files;
@@ -8,8 +9,8 @@ mod to_table;
 use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
 use bqferry_formats::columns::{ColumnOptions, Columns};
-use bqferry_model::{Error, ErrorKind, Field, Result, Schema};
-use futures::future::BoxFuture;
+use bqferry_model::{Error, ErrorKind, Field, Result, Schema, Share};
+use futures::{FutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -111,20 +112,31 @@ impl Copied {
 
 impl CopyJob {
     pub async fn run(&self, context: &Context) -> Result<Copied> {
+        self.run_in_turns(context, || std::future::ready((context.clone(), None))).await
+    }
+
+    /// Waits for a `turn` before each pass over the source, works in its context, and holds its share meanwhile.
+    pub async fn run_in_turns<F>(&self, context: &Context, turn: impl Fn() -> F) -> Result<Copied>
+    where
+        F: Future<Output = (Context, Share)>,
+    {
         self.check()?;
-        let mut copied = self.once(context).await?;
+        let pass = || async {
+            let (context, _share) = context.unless_stopped(turn().map(Ok)).await?;
+            self.once(&context).await
+        };
+        let mut copied = pass().await?;
         if copied.continued && copied.difference.is_none() && self.options.increment.is_on() && !self.refreshes() {
             copied.finish().await?;
-            copied = self.once(context).await?;
+            copied = pass().await?;
         }
-        let interval = self.options.interval.map_or(Duration::from_secs(60), |span| span.0);
         while self.options.follow && copied.difference.is_none() {
             let checked = copied.checked;
             std::mem::replace(&mut copied, Copied { checked, ..Copied::default() }).finish().await?;
-            if context.stop.run_until_cancelled(tokio::time::sleep(interval)).await.is_none() {
+            if context.stop.run_until_cancelled(tokio::time::sleep(self.interval())).await.is_none() {
                 break;
             }
-            match self.once(context).await {
+            match pass().await {
                 Ok(poll) => copied = poll,
                 Err(_) if context.stop.is_cancelled() => break,
                 Err(error) if matches!(error.kind, ErrorKind::Transient | ErrorKind::UnknownOutcome) => {
@@ -135,6 +147,11 @@ impl CopyJob {
             }
         }
         Ok(copied)
+    }
+
+    /// The pause between polls.
+    pub fn interval(&self) -> Duration {
+        self.options.interval.map_or(Duration::from_secs(60), |span| span.0)
     }
 
     /// Checks and prices the copy without reading a table or writing anything.
@@ -265,4 +282,22 @@ fn united(first: Option<&Schema>, second: &Schema) -> Schema {
     let first = first.map_or(&[][..], |schema| &schema.fields);
     let added = second.fields.iter().filter(|field| Field::position(first, &field.name).is_none());
     Schema::new(first.iter().chain(added).cloned().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_deserialize_as_people_write_them_and_as_they_are_stored() {
+        let given = json!({
+            "format": "csv.gz", "interval": "90s", "part-size": "1KiB", "temp-dataset": "bq://p/d", "mask": ["a=hash"],
+        });
+        let options: CopyOptions = serde_json::from_value(given).unwrap();
+        assert_eq!(options.source.format, "csv.gz".parse().ok());
+        assert_eq!((options.interval, options.part_size), (Some(Span(Duration::from_secs(90))), Some(ByteSize(1024))));
+        let again: CopyOptions = serde_json::from_value(json!(options)).unwrap();
+        assert_eq!(json!(again), json!(options));
+        assert_eq!(again.source.read.temp_dataset.unwrap().dataset, "d");
+    }
 }

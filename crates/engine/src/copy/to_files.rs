@@ -62,6 +62,14 @@ fn check(job: &CopyJob) -> Result<FileKind> {
     destination.kind(job.options.source.format)
 }
 
+pub fn state_location(job: &CopyJob, context: &Context) -> Result<Option<Location>> {
+    Ok(match &job.options.state {
+        Some(state) => Some(Location::new(context, &state.parse()?)?),
+        None if job.destination.is_folder() => Some(Location::new(context, &job.destination)?.join(STATE_NAME)),
+        None => None,
+    })
+}
+
 pub async fn copy(job: &CopyJob, context: &Context, source: Source, rejects: &mut Rejects) -> Result<Copied> {
     let kind = check(job)?;
     let location = Location::new(context, &job.destination)?;
@@ -71,11 +79,7 @@ pub async fn copy(job: &CopyJob, context: &Context, source: Source, rejects: &mu
     {
         return Err(Error::invalid(format!("{location} holds the source itself")).remedy("copy into another folder"));
     }
-    let state_location = match &job.options.state {
-        Some(state) => Some(Location::new(context, &state.parse()?)?),
-        None => job.destination.is_folder().then(|| location.join(STATE_NAME)),
-    };
-    let saved = match state_location {
+    let saved = match state_location(job, context)? {
         Some(location) => Some(Saved::open(location).await?),
         None => None,
     };

@@ -35,7 +35,8 @@ impl FileSource {
         survey: bool,
     ) -> Result<Self> {
         let (total_bytes, runtime) = (inputs.total_bytes(), Handle::current());
-        let (chosen, expected) = (select.to_vec(), known.cloned().unwrap_or_default());
+        let (chosen, expected) =
+            (select.to_vec(), known.filter(|_| !options.known_are_hints).cloned().unwrap_or_default());
         let (options, known, select) = (options.clone(), known.cloned(), select.to_vec());
         let open = move || {
             let (folder_values, mut folder_columns) = inputs.folder_columns();

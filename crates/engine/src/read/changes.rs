@@ -51,6 +51,7 @@ impl ChangeRead {
         key: &[String],
         mark: Option<&ChangeMark>,
         until: Option<ChangeMark>,
+        from_now: bool,
     ) -> Result<(Self, Plan)> {
         let name = plan.name();
         let Some(facts) = plan.facts().filter(|facts| facts.has_time_travel()).cloned() else {
@@ -95,9 +96,10 @@ impl ChangeRead {
             )
         };
         let (schema, aliased) = (with_columns(CHANGE_COLUMNS), with_columns(ALIASES));
-        let snapshot = start.is_none().then_some(end - 1);
+        let snapshot = (start.is_none() && !from_now).then_some(end - 1);
         plan.snapshot = snapshot;
-        if start.is_some() {
+        if snapshot.is_none() {
+            let sql = if start.is_some() { sql } else { Vec::new() };
             plan.options.temp_dataset = plan.temp_dataset();
             plan.subject =
                 Subject::Statements { sql, project: facts.table.project, location: facts.location, ordered: true };

@@ -84,12 +84,17 @@ impl Feed {
         let as_given = plan.clone();
         let (kind, plan) = match (&increment.cursor, increment.changes) {
             (Some(column), _) => {
-                let (read, plan) =
+                let plan = if cursor_mark.is_some() || increment.from_now { plan.polling(context)? } else { plan };
+                let (mut read, mut plan) =
                     CursorRead::plan(context, plan, column, increment.lookback.as_deref(), cursor_mark, seen)?;
+                if cursor_mark.is_none() && increment.from_now {
+                    plan = context.unless_stopped(read.pass_over(plan, column)).await?;
+                }
                 (Kind::Cursor(Box::new(read)), plan)
             }
             (None, Some(changes)) => {
-                let (read, plan) = ChangeRead::plan(context, plan, changes, key, change_mark, until).await?;
+                let (read, plan) =
+                    ChangeRead::plan(context, plan, changes, key, change_mark, until, increment.from_now).await?;
                 (Kind::Changes(read), plan)
             }
             (None, None) => (Kind::Whole, plan),

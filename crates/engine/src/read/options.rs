@@ -1,8 +1,8 @@
 //! What to read and how, declared once for every front end.
 
-use bqferry_model::DatasetRef;
+use bqferry_model::{DatasetRef, Spelled};
 use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{ByteSize, Window};
 
@@ -37,8 +37,13 @@ pub struct ReadOptions {
     /// How rows travel from a table
     #[arg(long, value_enum, default_value_t, help_heading = "How to read")]
     pub read_via: ReadVia,
+    /// How they travel once --cursor has read its first snapshot [default: as --read-via says]
+    #[arg(long, value_enum, value_name = "READ_VIA", help_heading = "How to read")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub poll_via: Option<ReadVia>,
     /// Where a result too large for BigQuery's own cache waits to be read [default: the source's dataset]
     #[arg(long, value_name = "bq://P/D", help_heading = "How to read")]
+    #[serde(deserialize_with = "dataset")]
     pub temp_dataset: Option<DatasetRef>,
     /// Encrypt a bucket that an extract creates with this Cloud KMS key
     #[arg(long, value_name = "KEY", help_heading = "How to read")]
@@ -76,6 +81,9 @@ pub struct Increment {
     #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     #[arg(value_name = "KIND", conflicts_with = "cursor")]
     pub changes: Option<Changes>,
+    /// On the first run, pass over the rows that are already there
+    #[arg(long)]
+    pub from_now: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
@@ -85,6 +93,11 @@ pub enum Changes {
     All,
     /// Inserts only, from any table
     Appends,
+}
+
+fn dataset<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DatasetRef>, D::Error> {
+    let spelled = Option::<Spelled<DatasetRef>>::deserialize(deserializer)?;
+    spelled.map(|spelled| spelled.read(|stored| stored)).transpose().map_err(serde::de::Error::custom)
 }
 
 impl ReadOptions {

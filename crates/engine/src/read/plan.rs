@@ -4,7 +4,7 @@ use bqferry_client::{DryRun, QueryJob, Table, TableKind};
 use bqferry_model::{DatasetRef, Error, Field, Result, Schema, TableRef, Type, text};
 use serde::{Deserialize, Serialize};
 
-use super::{ReadOptions, ReadVia, extract, job::Awaited, query, storage};
+use super::{ReadOptions, ReadVia, check_orderable, extract, job::Awaited, query, storage};
 use crate::{ByteSize, Context, sql};
 
 pub enum Origin {
@@ -110,6 +110,17 @@ impl Facts {
         self.kind == TableKind::Table
     }
 
+    pub fn path(&self, asked: ReadVia, option: &str) -> Result<ReadVia> {
+        match (asked, self.streams) {
+            (ReadVia::Auto, false) => Ok(ReadVia::Query),
+            (ReadVia::Storage, false) => {
+                Err(Error::invalid(format!("Storage Read serves only stored tables, which {} is not", self.table))
+                    .remedy(format!("leave out {option}")))
+            }
+            (via, _) => Ok(via),
+        }
+    }
+
     /// The SQL for the partition column, which may be a pseudo-column.
     fn partition_sql(&self) -> Option<(String, &Type)> {
         let Field { name, ty, .. } = self.partition_column.as_ref()?;
@@ -183,16 +194,8 @@ impl Plan {
                     .remedy("leave it out"));
                 }
                 let schema = facts.select(&options.rows.select).map_err(|error| error.at(&table))?;
-                let via = match (options.read_via, facts.streams) {
-                    (ReadVia::Auto, false) => ReadVia::Query,
-                    (ReadVia::Storage, false) => {
-                        return Err(Error::invalid(format!(
-                            "Storage Read serves only stored tables, which {table} is not"
-                        ))
-                        .remedy("leave out --read-via"));
-                    }
-                    (via, _) => via,
-                };
+                let via = facts.path(options.read_via, "--read-via")?;
+                facts.path(options.poll_via.unwrap_or_default(), "--poll-via")?;
                 (Subject::Table { conditions: facts.conditions(options)?, facts: Box::new(facts) }, schema, via)
             }
             Origin::Query { sql, project } => {
@@ -262,6 +265,27 @@ impl Plan {
     pub fn in_ranges(mut self, size: ByteSize) -> Self {
         self.options.range_size = Some(size);
         self
+    }
+
+    /// For a read that follows the first snapshot.
+    pub(super) fn polling(mut self, context: &Context) -> Result<Self> {
+        if let Some((facts, asked)) = self.facts().zip(self.options.poll_via) {
+            self.via = facts.path(asked, "--poll-via")?;
+            self = self.without_restarts(context);
+        }
+        Ok(self)
+    }
+
+    /// Refuses a cursor that the source lacks, or that has no order.
+    pub fn cursor_field(&self, column: &str) -> Result<Field> {
+        let columns = &self.facts().expect("only tables have cursors").columns;
+        let field = columns.fields[columns.index_of(column).map_err(|error| error.at("--cursor"))?].clone();
+        check_orderable(&field).map(|()| field)
+    }
+
+    /// The size of the table, if the source is one that has a size.
+    pub fn stored_bytes(&self) -> Option<u64> {
+        self.facts().filter(|facts| facts.streams).map(|facts| facts.bytes)
     }
 
     /// The source's primary key, if it has one.

@@ -111,7 +111,7 @@ fn lapsed(error: ApiError) -> Error {
 
 /// Refuses a plan that passes `--max-bytes-billed`, and fixes its snapshot where one is needed.
 pub async fn prepare(context: &Context, plan: &mut Plan) -> Result<()> {
-    if context.max_bytes_billed.is_some() {
+    if context.billing_allowance().is_some() {
         context.check_cost(format_args!("reading {}", plan.name()), price(context, plan).await?.1)?;
     }
     if plan.snapshot.is_none() && (plan.needs_snapshot || ranges(plan).is_some()) {
@@ -146,6 +146,13 @@ pub async fn statements(context: &Context, plan: &Plan) -> Result<Vec<String>> {
 pub async fn now(context: &Context, plan: &Plan) -> Result<i64> {
     let (_, row) = first_row(context, plan, "SELECT CURRENT_TIMESTAMP() AS now".into()).await?;
     Ok(row.column(0).as_primitive::<TimestampMicrosecondType>().value(0))
+}
+
+/// The highest value of a column among the plan's rows, as text.
+pub async fn highest(context: &Context, plan: &Plan, field: &Field) -> Result<Option<String>> {
+    let statement = over_table(plan, &format!("MAX({}) AS highest", sql::name(&field.name)), None);
+    let (schema, row) = first_row(context, plan, statement).await?;
+    Ok(cell_text(&schema.fields[0], row.column(0), 0))
 }
 
 async fn first_row(context: &Context, plan: &Plan, statement: String) -> Result<(Schema, RecordBatch)> {

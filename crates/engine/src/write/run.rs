@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use bqferry_model::{Error, Result};
+use bqferry_model::{Error, Result, TableRef};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -165,9 +165,7 @@ impl Run {
 
     async fn recorded(context: &Context, target: &Target, identity: &Identity, input: Option<&str>) -> Result<Self> {
         let folder = record::folder()?;
-        // Job IDs mean something only in one project of one service.
-        let project = context.job_project(&target.table.project);
-        let command = format!("{}\n{project}\n{}", context.client.endpoints().token_url(), identity.command);
+        let command = scoped(context, &target.table, &identity.command);
         if let Some(mut file) = RecordFile::take_over(&folder, &command)? {
             let series = Series::of_run(target, &file.record.run_id, input);
             let unchanged = file.record.fingerprint == identity.fingerprint;
@@ -202,11 +200,21 @@ impl Run {
         self.published.map(|(written, superseded)| Published::new(written, superseded))
     }
 
+    /// As [`finish`](Self::finish), for a run whose process has died.
+    pub(crate) fn forget(context: &Context, table: &TableRef, command: &str) -> Result<()> {
+        RecordFile::take_over(&record::folder()?, &scoped(context, table, command))?.map_or(Ok(()), RecordFile::delete)
+    }
+
     /// Forgets the run, so that the same command does its work again.
     pub fn finish(self) -> Result<()> {
         let record = self.session.attempt.as_ref().and_then(|attempt| attempt.record().take());
         record.map_or(Ok(()), RecordFile::delete)
     }
+}
+
+/// Job IDs mean something only in one project of one service.
+fn scoped(context: &Context, table: &TableRef, command: &str) -> String {
+    format!("{}\n{}\n{command}", context.client.endpoints().token_url(), context.job_project(&table.project))
 }
 
 /// Completes a commit of streams that the record announces, and returns its rows. Such a commit cannot be fenced.

@@ -20,7 +20,7 @@ use self::{
     sieve::{MOST_HASHES, Sieve},
     tally::{Expected, Tally},
 };
-use super::{Plan, reader::Reader};
+use super::{Plan, query, reader::Reader};
 use crate::{Context, Step, digest, pool, sql};
 
 const MEMORY_PER_HASH: u64 = 48;
@@ -48,6 +48,8 @@ pub struct CursorRead {
     edge_plan: Plan,
     old_snapshot: Option<i64>,
     comparison: Option<Comparison>,
+    /// The rows only set the mark.
+    passes_over: bool,
 }
 
 /// Two snapshots of the edge, taken a slice of the hashes at a time so that any number fit in memory.
@@ -68,8 +70,7 @@ impl CursorRead {
         seen: Option<Seen>,
     ) -> Result<(Self, Plan)> {
         let facts = plan.facts().expect("only tables have cursors");
-        let field = facts.columns.fields[facts.columns.index_of(column).map_err(|error| error.at("--cursor"))?].clone();
-        key::check_orderable(&field)?;
+        let field = plan.cursor_field(column)?;
         let (schema, time_travel) = (plan.schema.clone(), facts.has_time_travel());
         if !schema.fields.contains(&field) {
             plan.schema.fields.push(field.clone());
@@ -89,7 +90,23 @@ impl CursorRead {
         let old_snapshot = mark.and_then(|mark| text::parse_timestamp(mark.snapshot.as_ref()?.as_bytes()).ok());
         context.notice("a cursor sees no deletes, and no updates that leave it unchanged; --changes sees both");
         let (context, sieve) = (context.clone(), Arc::new(Mutex::new(sieve)));
-        Ok((Self { context, schema, sieve, edge_plan, old_snapshot, comparison: None }, plan))
+        Ok((Self { context, schema, sieve, edge_plan, old_snapshot, comparison: None, passes_over: false }, plan))
+    }
+
+    /// Makes a first read deliver nothing. It still fetches the edge, so that the next one can tell late rows.
+    pub async fn pass_over(&mut self, mut plan: Plan, column: &str) -> Result<Plan> {
+        self.passes_over = true;
+        let field = plan.cursor_field(column)?;
+        // MAX gives NaN if there is one, and does not take a RANGE everywhere.
+        if matches!(field.ty, Type::Float64 | Type::Range(_)) {
+            return Ok(plan);
+        }
+        if plan.needs_snapshot && plan.snapshot.is_none() {
+            plan.snapshot = Some(query::now(&self.context, &plan).await?);
+        }
+        let high = query::highest(&self.context, &plan, &field).await?;
+        let floor = lock(&self.sieve).floor_text(&high)?;
+        Ok(plan.narrowed(floor.map(|floor| condition(&field, ">=", Some(&floor)))))
     }
 
     pub async fn next(&mut self, reader: &mut Reader) -> Result<Step> {
@@ -98,7 +115,7 @@ impl CursorRead {
                 Step::Rows(chunk) => {
                     let (sieve, read) = (self.sieve.clone(), chunk.rows());
                     let chunk = pool::run(move || lock(&sieve).sift(chunk)).await?;
-                    return self.deliver(chunk, read);
+                    return self.deliver(if self.passes_over { chunk.truncate(0) } else { chunk }, read);
                 }
                 Step::Restart => {
                     lock(&self.sieve).reset();

@@ -107,6 +107,13 @@ impl Sieve {
         self.print(old.floor.as_ref()?, &old.high, &old.mark.high).or(old.mark.floor.clone().filter(|_| !old.widened))
     }
 
+    /// Where the edge would start, if this were the highest value.
+    pub fn floor_text(&self, high_text: &Option<String>) -> Result<Option<String>> {
+        let high = self.parse(high_text)?;
+        let floor = high.as_ref().and_then(|high| self.floor_below(high));
+        Ok(floor.and_then(|floor| self.print(&floor, &high, high_text)))
+    }
+
     /// Keeps the rows that are certainly new.
     pub fn sift(&mut self, chunk: Chunk) -> Result<Chunk> {
         let column = chunk.batch.column(self.cursor).clone();

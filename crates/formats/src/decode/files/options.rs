@@ -39,6 +39,10 @@ pub struct TextOptions {
     /// The encoding of text files without a byte-order mark, such as windows-1252 [default: utf-8]
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<String>,
+    /// The known columns only give types to whichever of them the input has, and say nothing of its layout.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub known_are_hints: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

@@ -70,7 +70,7 @@ impl Inputs {
             }
         }
         // Text has no REQUIRED, and an existing table can gain no such column.
-        typed.finish(&mut scope.known, known.is_some() || sources.iter().any(is_text));
+        typed.finish(&mut scope.known, (known.is_some() && !options.known_are_hints) || sources.iter().any(is_text));
         let reading = |second: bool| if second { Reading::Second } else { Reading::First };
         let locale = Locale {
             numbers: options.decimal_mark.map(|mark| reading(mark == DecimalMark::Comma)),

@@ -54,7 +54,8 @@ impl TextReader {
             (None, Format::Jsonl) => Form::Json(Framing::of(cutter.peek(JSON_HEAD_BYTES)?.0)),
             (None, format) => {
                 let usual = if format == Format::Tsv { b'\t' } else { b',' };
-                let layout = Layout::find(&mut cutter, usual, options, &scope.known);
+                let expected = if options.known_are_hints { &[][..] } else { &scope.known };
+                let layout = Layout::find(&mut cutter, usual, options, expected);
                 Form::Csv(layout.map_err(|error| error.at(&name))?.into())
             }
         };
