@@ -4,6 +4,7 @@ A new peer is a module and a requirements file in `peers/`. A new kind of output
 `reference/check.py`, and a new kind of input a file from `reference/prepare.py`.
 """
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -126,6 +127,13 @@ def verify(job: Job) -> Command:
     return job.lab.bqferry("verify", f"bq://{job.source}", job.input("parquet"))
 
 
+def job_file(job: Job) -> Command:
+    copy = {"source": f"bq://{job.source}", "destination": str(job.output("parquet"))}
+    file = job.folder / "job.yaml"
+    file.write_text(json.dumps({"copies": [copy]}))
+    return job.lab.bqferry("run", file)
+
+
 def singer_target(title: str, method: str, goal: float, **cannot: str) -> Route:
     peer = Peer("z3-target-bigquery", singer.z3(method), goal, cannot)
     return Route(title, singer.ours(method), TABLE, peer, share=0.3)
@@ -165,6 +173,7 @@ ROUTES = {
         TABLE,
         Peer("fastavro, decoding only", kafka.fastavro, goal=5),
     ),
+    "job": Route("Table to Parquet, by a job file", job_file, "parquet"),
     "to-avro": export("Table to Avro", "avro"),
     "to-arrow": export("Table to Arrow", "arrow"),
     "query": slow(export("Table to Parquet, by query", "parquet", "--read-via=query")),

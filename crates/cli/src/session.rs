@@ -37,7 +37,7 @@ pub struct Connection {
     max_bytes_billed: Option<ByteSize>,
     /// The memory to work in [default: 256MiB]
     #[arg(long, global = true, value_name = "SIZE")]
-    memory: Option<ByteSize>,
+    pub memory: Option<ByteSize>,
     /// The demo's own sandbox.
     #[arg(skip)]
     pub emulator: Option<String>,
@@ -47,6 +47,17 @@ impl Connection {
     /// The memory to work in, if no other option was given.
     pub fn memory_alone(&self) -> Option<ByteSize> {
         (*self == Self { memory: self.memory, ..Self::default() }).then(|| self.memory.unwrap_or(Budget::DEFAULT))
+    }
+
+    /// The sign-in options that were given, by name.
+    pub fn sign_in(&self) -> Vec<(&'static str, String)> {
+        let given = [
+            ("credentials", self.credentials.as_ref().map(|path| path.to_string_lossy().into())),
+            ("impersonate", self.impersonate.clone()),
+            ("subject", self.subject.clone()),
+            ("scopes", Some(self.scopes.join(",")).filter(|scopes| !scopes.is_empty())),
+        ];
+        given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
 
     pub fn credentials(&self) -> Result<Credentials> {
@@ -66,17 +77,10 @@ impl Connection {
             Client::new(credentials, endpoints, Settings { on_notice: on_notice.clone(), ..Settings::from_env()? })?;
         Ok(Context {
             job_project: self.job_project.clone(),
-            bucket: self.bucket.as_deref().map(bucket_name).transpose()?,
+            bucket: self.bucket.as_deref().map(GcsPath::bucket_named).transpose()?,
             max_bytes_billed: self.max_bytes_billed.map(|size| size.0),
             ..Context::new(client, self.memory.unwrap_or(Budget::DEFAULT), on_notice)
         })
-    }
-}
-
-fn bucket_name(given: &str) -> Result<String> {
-    match format!("gs://{}", given.trim_start_matches("gs://")).parse()? {
-        GcsPath { bucket, name } if name.is_empty() => Ok(bucket),
-        _ => Err(Error::invalid(format!("--bucket {given} names a path")).remedy("give the bucket's name alone")),
     }
 }
 

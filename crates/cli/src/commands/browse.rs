@@ -14,6 +14,14 @@ use crate::{
     session,
 };
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum SchemaFormat {
+    /// BigQuery's JSON, which --schema reads
+    Bigquery,
+    /// The output schema of a Data Fusion source
+    Cdap,
+}
+
 pub async fn list(context: &Context, report: &Report, place: Option<Resource>) -> Result<()> {
     let place = match place {
         Some(place) => place,
@@ -70,9 +78,12 @@ fn print_tables(report: &Report, tables: &[Table]) -> Result<()> {
         .print(tables.iter().map(row))
 }
 
-pub async fn schema(context: &Context, report: &Report, table: &TableRef) -> Result<()> {
+pub async fn schema(context: &Context, report: &Report, table: &TableRef, format: Option<SchemaFormat>) -> Result<()> {
     let table = context.client.get_table(table).await?;
-    if report.is_json() || !std::io::stdout().is_terminal() {
+    if format == Some(SchemaFormat::Cdap) {
+        return grid::print(&format!("{:#}", bqferry_jobs::cdap_schema(&table.schema)));
+    }
+    if format.is_some() || report.is_json() || !std::io::stdout().is_terminal() {
         return grid::print(&serde_json::to_string_pretty(&table.schema.fields).map_err(Error::failed)?);
     }
     let mut rows = Vec::new();

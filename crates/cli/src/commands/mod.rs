@@ -9,6 +9,7 @@ mod demo;
 mod kafka;
 mod login;
 mod query;
+mod run;
 mod singer;
 mod verify;
 
@@ -23,6 +24,8 @@ pub enum Command {
     Copy(Box<copy::Args>),
     /// Run GoogleSQL, and show its result or write it as `copy` does
     Query(Box<query::Args>),
+    /// Run a job file of many copies, or the BigQuery sources of an exported Data Fusion pipeline
+    Run(Box<run::Args>),
     /// List a project's datasets, or a dataset's tables
     Ls {
         #[arg(value_name = "bq://P[/D]")]
@@ -32,6 +35,9 @@ pub enum Command {
     Schema {
         #[arg(value_name = "bq://P/D/T")]
         table: TableRef,
+        /// Print them in this form, also on a terminal
+        #[arg(long, value_enum)]
+        format: Option<browse::SchemaFormat>,
     },
     /// Show what these credentials can do, and how to grant what they cannot
     Check {
@@ -69,6 +75,7 @@ impl Command {
         match self {
             Self::Copy(args) => return args.run(&open()?, report).await,
             Self::Query(args) => return args.run(&open()?, report).await,
+            Self::Run(args) => return args.run(connection, report).await,
             Self::Verify(args) => return args.run(&open()?, report).await,
             Self::Check { place } => return check::run(&open()?, report, place).await,
             Self::Airbyte(verb) => return airbyte::run(verb, connection).await,
@@ -76,7 +83,7 @@ impl Command {
             Self::Singer(args) => singer::run(args, connection, report).await?,
             Self::Login(args) => args.run(&connection.scopes, report).await?,
             Self::Ls { place } => browse::list(&open()?, report, place).await?,
-            Self::Schema { table } => browse::schema(&open()?, report, &table).await?,
+            Self::Schema { table, format } => browse::schema(&open()?, report, &table, format).await?,
             #[cfg(feature = "sandbox")]
             Self::Sandbox(options) => {
                 let cannot_serve = |cause| bqferry_model::Error::io("cannot start the sandbox", cause);
