@@ -6,7 +6,10 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{CopyJob, CopySource, state::Saved, to_files};
 use crate::{
     Context, Place, Source,
-    files::Location,
+    files::{
+        Location,
+        local::{self, state_folder},
+    },
     write::{Run, WriteMode},
 };
 
@@ -55,6 +58,12 @@ impl CopyJob {
             return Run::forget(context, table, &self.identity());
         }
         let Some(location) = to_files::state_location(self, context)? else { return Ok(()) };
+        let prefix = to_files::closing_prefix(self, context);
+        for note in std::fs::read_dir(state_folder()?).into_iter().flatten().flatten() {
+            if note.file_name().to_string_lossy().starts_with(&prefix) {
+                local::remove(&note.path())?;
+            }
+        }
         let mut saved = Saved::open(location).await?;
         match saved.state.run.take_if(|run| run.complete && run.command == self.identity()) {
             Some(_) => saved.save().await,

@@ -70,6 +70,12 @@ pub fn state_location(job: &CopyJob, context: &Context) -> Result<Option<Locatio
     })
 }
 
+/// How the names of a copy's closing notes start; the rest tells the input.
+pub fn closing_prefix(job: &CopyJob, context: &Context) -> String {
+    let run = format!("{}\n{}", context.client.endpoints().token_url(), job.key());
+    format!("closing-{:016x}-", xxh3_64(run.as_bytes()))
+}
+
 pub async fn copy(job: &CopyJob, context: &Context, source: Source, rejects: &mut Rejects) -> Result<Copied> {
     let kind = check(job)?;
     let location = Location::new(context, &job.destination)?;
@@ -181,10 +187,8 @@ impl ToFiles<'_> {
     fn closing_note(&self) -> Option<PathBuf> {
         let (job, is_remote) = (self.job, self.saved.as_ref().is_some_and(Saved::is_remote));
         let repeat_adds_rows = !self.replaces() && job.run_id().is_none() && !job.options.increment.is_on();
-        let service = self.context.client.endpoints().token_url();
-        let run = format!("{service}\n{}\n{}\n{}", job.destination.absolute(), job.identity(), self.content.as_ref()?);
         let folder = state_folder().ok().filter(|_| is_remote && job.destination.is_folder() && repeat_adds_rows)?;
-        Some(folder.join(format!("closing-{:016x}", xxh3_64(run.as_bytes()))))
+        Some(folder.join(closing_prefix(job, self.context) + self.content.as_ref()?))
     }
 
     fn has_run_before(&self) -> Result<bool> {
