@@ -54,9 +54,9 @@ fn fields_move_and_change_alike_with_and_without_a_schema() {
         ("Flatten$Value delimiter=__", nested, r#"{"id":7,"home__zip":"01","home__geo__x":1,"tags":["a"]}"#),
         ("Flatten$Value", nested, r#"{"id":7,"home_zip":"01","home_geo_x":1,"tags":["a"]}"#),
         (
-            "InsertField$Value topic.field=t! partition.field=p? offset.field=o timestamp.field=at static.field=s static.value=x",
+            "InsertField$Value topic.field=t! partition.field=p? offset.field=o static.field=s static.value=x",
             r#"{"id":7}"#,
-            r#"{"id":7,"t":"t","p":3,"o":10,"at":"2025-03-09T08:15:30.007000Z","s":"x"}"#,
+            r#"{"id":7,"t":"t","p":3,"o":10,"s":"x"}"#,
         ),
         ("MaskField$Value fields=i,f,s,b", mixed, r#"{"i":0,"f":0...,"s":"","b":false}"#),
         ("MaskField$Value fields=tags", nested, r#"{"id":7,"home":{"zip":"01","geo":{"x":1}}..."#),
@@ -95,6 +95,14 @@ fn fields_move_and_change_alike_with_and_without_a_schema() {
             sink(&bed, &[transform], "").check(&cases[..if hoists { 1 } else { 2 }]);
         }
     }
+}
+
+#[test]
+fn an_inserted_timestamp_is_a_number_where_there_is_no_schema() {
+    let (bed, insert, payload) = (bed(), ["InsertField$Value timestamp.field=at"], r#"{"id":7}"#);
+    let typed = envelope(json!([{"field": "id", "type": "int64"}]), payload);
+    sink(&bed, &insert, "").check(&[(typed, r#"{"id":7,"at":"2025-03-09T08:15:30.007000Z"}"#)]);
+    sink(&bed, &insert, "").check(&[(value(payload), r#"{"id":7,"at":1741508130007}"#)]);
 }
 
 #[test]
