@@ -172,6 +172,7 @@ ROUTES = {
         kafka.ours("avro"),
         TABLE,
         Peer("fastavro, decoding only", kafka.fastavro, goal=5),
+        without={"github": "Avro has no field named +1"},
     ),
     "job": Route("Table to Parquet, by a job file", job_file, "parquet"),
     "to-avro": export("Table to Avro", "avro"),
