@@ -36,6 +36,7 @@ impl Rejects {
         let mut rejects = Self { context: context.clone(), options: options.clone(), file: None, count: 0 };
         if let Some(path) = &options.rejects {
             let open = || {
+                path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
                 let file = File::options().append(true).create(true).open(path)?;
                 let length = file.metadata()?.len();
                 Ok((file, length))

@@ -25,6 +25,8 @@ pub struct Task {
     /// With a meter of its own.
     pub context: Context,
     pub job: CopyJob,
+    /// Its destination was given as a dataset, so nobody has asked for it to share a table.
+    into_dataset: bool,
 }
 
 /// A `bq://` address whose dataset and table may be patterns.
@@ -108,8 +110,10 @@ fn task(entry: &Entry, source: CopySource, several: bool, apart: bool) -> Result
         return Err(Error::invalid(format!("{at}: this copy has no destination"))
             .remedy("add `destination:`, or name one after the file on the command line"));
     };
-    let is_dataset = matches!(destination.parse(), Ok(Resource::Dataset(_)));
-    let is_folder = destination.parse().is_ok_and(|place: Place| place.is_folder());
+    let is_table = destination.starts_with("bq://");
+    let as_given = fill(&destination, values, is_table).map_err(|error| error.at(destination_at))?;
+    let is_dataset = matches!(as_given.parse(), Ok(Resource::Dataset(_)));
+    let is_folder = as_given.parse().is_ok_and(|place: Place| place.is_folder());
     let is_shared =
         (several || apart) && !destination.contains("{table}") && (several || !destination.contains("{name}"));
     if is_dataset || (is_folder && is_shared) {
@@ -117,7 +121,6 @@ fn task(entry: &Entry, source: CopySource, several: bool, apart: bool) -> Result
         let part = if by_table { "{table}" } else { "{name}" };
         destination = format!("{}/{part}{}", destination.trim_end_matches('/'), if is_dataset { "" } else { "/" });
     }
-    let is_table = destination.starts_with("bq://");
     let destination = fill(&destination, values, is_table).and_then(|text| text.parse());
     let destination = destination.map_err(|error| error.at(destination_at))?;
 
@@ -136,7 +139,8 @@ fn task(entry: &Entry, source: CopySource, several: bool, apart: bool) -> Result
 
     let job = CopyJob { source, destination, options };
     job.check().map_err(|error| error.at(at))?;
-    Ok(Task { name, at: at.clone(), context: Context { meter: Arc::default(), ..entry.context.clone() }, job })
+    let context = Context { meter: Arc::default(), ..entry.context.clone() };
+    Ok(Task { name, at: at.clone(), context, job, into_dataset: is_dataset })
 }
 
 fn fill(template: &str, values: [Option<&String>; 4], is_table: bool) -> Result<String> {
@@ -256,6 +260,10 @@ pub fn conflicts(tasks: &[Task]) -> Vec<Error> {
             let replaces = [task, other].iter().any(|task| task.job.options.write.mode == WriteMode::Overwrite);
             let (cause, remedy) = match place.starts_with("bq://") {
                 _ if place == task.job.key() => ("are the same copy".into(), "keep one"),
+                true if task.into_dataset && other.into_dataset => (
+                    format!("would both become {place}"),
+                    "name the table in full, as in bq://project/dataset/{dataset}_{table}",
+                ),
                 true if !replaces => continue,
                 true => (
                     format!("both write {place}, and one overwrites it"),

@@ -21,14 +21,19 @@ const SECOND_TRY_SECONDS: i64 = 3600;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line {
+pub enum Line {
     Version(u32),
     /// The copy is about to make its file, which is not there yet.
     Making(String),
     Landed {
         copy: String,
         at: i64,
+        /// A hash of the files that it read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        input: Option<String>,
     },
+    /// The copy is to run again, although it has landed.
+    Released(String),
     /// The attempt came to its end, with failures.
     Ended(i64),
 }
@@ -44,7 +49,8 @@ pub struct Journal {
 /// What earlier attempts have recorded, by the keys of their copies.
 #[derive(Debug, Default)]
 pub struct Earlier {
-    pub landed: HashSet<String>,
+    /// With the hash of the input, for files.
+    pub landed: HashMap<String, Option<String>>,
     /// Those that landed shortly before an interruption that was itself only a short while ago.
     pub just_landed: HashSet<String>,
     pub making: HashSet<String>,
@@ -79,23 +85,11 @@ impl Journal {
         self.add(&Line::Version(VERSION))
     }
 
-    pub fn making(&self, copy: &str) -> Result<()> {
-        self.add(&Line::Making(copy.into()))
-    }
-
-    pub fn landed(&self, copy: &str, at: i64) -> Result<()> {
-        self.add(&Line::Landed { copy: copy.into(), at })
-    }
-
-    pub fn ended(&self, at: i64) -> Result<()> {
-        self.add(&Line::Ended(at))
-    }
-
     pub fn delete(&self) -> Result<()> {
         fs::remove_file(&self.path).map_err(|cause| unusable(&self.path, cause))
     }
 
-    fn add(&self, line: &Line) -> Result<()> {
+    pub fn add(&self, line: &Line) -> Result<()> {
         let mut file = self.file.lock().expect("no holder panics");
         // The line break comes first, to end a torn line.
         let added = file.write_all(format!("\n{}", serde_json::json!(line)).as_bytes()).and_then(|()| file.sync_data());
@@ -115,8 +109,9 @@ impl Earlier {
                     );
                 }
                 Line::Making(copy) => drop(earlier.making.insert(copy)),
-                Line::Landed { copy, at } => {
-                    earlier.landed.insert(copy.clone());
+                Line::Released(copy) => drop((earlier.landed.remove(&copy), earlier.making.remove(&copy))),
+                Line::Landed { copy, at, input } => {
+                    earlier.landed.insert(copy.clone(), input);
                     unended.insert(copy, at);
                 }
                 Line::Ended(_) => (earlier.making, unended) = Default::default(),
@@ -145,7 +140,8 @@ mod tests {
         let saved = format!("{}{{\"landed\":{{\"co", include_str!("journal-v1.jsonl"));
         let set = |keys: &[&str]| keys.iter().map(|key| key.repeat(32)).collect::<HashSet<_>>();
         let earlier = Earlier::parse(&saved, 1_750_090_100).unwrap();
-        assert_eq!((earlier.landed, earlier.making), (set(&["a", "c", "d"]), set(&["e"])));
+        assert_eq!(earlier.landed[&"a".repeat(32)], Some("1".repeat(32)));
+        assert_eq!((earlier.landed.into_keys().collect(), earlier.making), (set(&["a", "c", "d"]), set(&["e"])));
         assert_eq!(earlier.just_landed, set(&["d"]));
         assert_eq!(Earlier::parse(&saved, 1_750_190_000).unwrap().just_landed, set(&[]));
         assert!(Earlier::parse(&saved.replace("\"version\":1", "\"version\":2"), 0).is_err());
@@ -156,7 +152,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let open = |identity| Journal::open(folder.path(), identity, 10);
         let first = open("a").unwrap();
-        first.landed("x", 5).unwrap();
+        first.add(&Line::Landed { copy: "x".into(), at: 5, input: None }).unwrap();
         assert!(open("a").is_err() && open("b").unwrap().earlier.landed.is_empty());
         drop(first);
         assert!(open("a").unwrap().earlier.just_landed.contains("x"));

@@ -8,11 +8,17 @@ use std::{
 };
 
 use bqferry_engine::{Meter, Purse, copy::Copied, pool, state_folder};
-use bqferry_model::{ErrorKind, Result};
+use bqferry_model::{Error, ErrorKind, Result};
 use chrono::Utc;
 use futures::{StreamExt, stream};
 
-use crate::{Job, Outcome, Status, expand::Task, journal::Journal, secrets::Secrets, turns::Turns};
+use crate::{
+    Job, Outcome, Status,
+    expand::Task,
+    journal::{Journal, Line},
+    secrets::Secrets,
+    turns::Turns,
+};
 
 /// A notice is shown for this many copies, and again only after [`NOTICE_PAUSE`].
 const NOTICE_COPIES: usize = 3;
@@ -41,7 +47,7 @@ impl Ended {
         if any(|status| matches!(status, Status::Interrupted)) {
             Ok(())
         } else if self.remembers && any(|status| matches!(status, Status::Failed(_))) {
-            run.journal.ended(Utc::now().timestamp())
+            run.journal.add(&Line::Ended(Utc::now().timestamp()))
         } else {
             run.journal.delete()
         }
@@ -57,7 +63,7 @@ impl Job {
     pub async fn run(mut self, restart: bool, on_end: impl Fn(&Outcome)) -> Result<Ended> {
         let mut journal = Journal::open(&state_folder()?.join("jobs"), &self.identity, Utc::now().timestamp())?;
         if restart {
-            for task in self.tasks.iter().filter(|task| journal.earlier.landed.contains(&task.job.key())) {
+            for task in self.tasks.iter().filter(|task| journal.earlier.landed.contains_key(&task.job.key())) {
                 task.job.forget(&task.context).await?;
             }
             journal.clear()?;
@@ -136,26 +142,32 @@ impl Job {
 impl Run {
     async fn copy(self: &Arc<Self>, task: &Task) -> Result<Status> {
         let (Task { job, context, .. }, key, earlier) = (task, task.job.key(), &self.journal.earlier);
-        if earlier.landed.contains(&key) {
+        let input = job.input_hash(context).await;
+        let landed = || Line::Landed { copy: key.clone(), at: Utc::now().timestamp(), input: input.clone() };
+        if let Some(earlier_input) = earlier.landed.get(&key) {
             job.forget(context).await?;
-            if job.minds_a_repeat() || earlier.just_landed.contains(&key) {
+            let has_changed = input.as_ref().zip(earlier_input.as_ref()).is_some_and(|(now, then)| now != then);
+            if has_changed && job.minds_a_repeat() {
+                self.note(Line::Released(key)).await?;
+                return Err(Error::invalid(
+                    "an unfinished run of this job has already written its rows, and the input has changed since",
+                )
+                .remedy("nothing more was written; run the job again to append today's input as well"));
+            } else if job.minds_a_repeat() || (earlier.just_landed.contains(&key) && !has_changed) {
                 return Ok(Status::DoneEarlier);
             }
         }
         // A file keeps no record of its own, and shows only when it is whole.
         match job.has_its_file(context).await? {
             Some(true) if earlier.making.contains(&key) => {
-                return self
-                    .note(&key, |journal, key| journal.landed(key, Utc::now().timestamp()))
-                    .await
-                    .map(|()| Status::DoneEarlier);
+                return self.note(landed()).await.map(|()| Status::DoneEarlier);
             }
-            Some(false) => self.note(&key, Journal::making).await?,
+            Some(false) => self.note(Line::Making(key.clone())).await?,
             _ => {}
         }
         let copied = self.passes(task).await?;
         if job.can_be_done() {
-            self.note(&key, |journal, key| journal.landed(key, Utc::now().timestamp())).await?;
+            self.note(landed()).await?;
         }
         let status = match &copied.difference {
             Some(difference) => Status::Different(difference.to_string()),
@@ -180,9 +192,9 @@ impl Run {
         }
     }
 
-    async fn note(self: &Arc<Self>, key: &str, write: fn(&Journal, &str) -> Result<()>) -> Result<()> {
-        let (run, key) = (self.clone(), key.to_owned());
-        pool::blocking(move || write(&run.journal, &key)).await
+    async fn note(self: &Arc<Self>, line: Line) -> Result<()> {
+        let run = self.clone();
+        pool::blocking(move || run.journal.add(&line)).await
     }
 }
 

@@ -46,8 +46,8 @@ impl Turns {
 
     /// How many slots a copy's first pass takes: one, or half of them for a large source.
     pub async fn width(&self, task: &Task) -> u32 {
-        let (half, quiet) = (self.slots / 2, Context { on_notice: Arc::new(|_| ()), ..task.context.clone() });
-        let is_large = half > 1 && task.job.source_bytes(&quiet).await.is_some_and(|bytes| bytes > LARGE_SOURCE);
+        let half = self.slots / 2;
+        let is_large = half > 1 && task.job.source_bytes(&task.context).await.is_some_and(|bytes| bytes > LARGE_SOURCE);
         if is_large { half } else { 1 }
     }
 

@@ -170,3 +170,26 @@ fn the_circuit_breaker_stops_calling_a_failing_service() {
         .says(&["circuit breaker is open"]);
     assert_eq!(bed.request_count("tables.get"), 3);
 }
+
+#[test]
+fn files_that_have_changed_since_they_were_appended_are_not_called_done() {
+    let bed = tables(1);
+    bed.write("in.csv", "n\n1\n");
+    let job = "copies: [{source: in.csv, destination: bq://p/m/log, rejects: bad/log.jsonl}, {source: late.csv, destination: x/}]";
+    bed.job(job, "").exits(2);
+    bed.write("late.csv", "n\n1\n");
+    bed.write("in.csv", "n\n20\n");
+    bed.job(job, "").exits(2).says(&["the input has changed"]);
+    assert_eq!(bed.job(job, "--json").succeeds().statuses(), ["in.csv done", "late.csv done-earlier"]);
+    assert_eq!(bed.rows("bq://p/m/log"), ["1", "20"]);
+}
+
+#[test]
+fn tables_of_one_name_are_not_merged_unasked() {
+    let bed = tables(1);
+    bed.sql("CREATE TABLE p.m.t000 AS SELECT 1 AS n");
+    let job = "copies: [{source: bq://p/*/*, location: US}]";
+    bed.job(job, "bq://q/all").exits(2).says(&["would both become bq://q/all/t000"]);
+    bed.job(job, "bq://q/{dataset}").succeeds();
+    assert_eq!([bed.rows("bq://q/d/t000"), bed.rows("bq://q/m/t000")], [["0"], ["1"]]);
+}

@@ -7,7 +7,7 @@ use super::{CopyJob, CopySource, state::Saved, to_files};
 use crate::{
     Context, Place, Source,
     files::{
-        Location,
+        Inputs, Location,
         local::{self, state_folder},
     },
     write::{Run, WriteMode},
@@ -47,6 +47,16 @@ impl CopyJob {
             Source::BigQuery(plan) => plan.stored_bytes(),
             Source::Files(inputs) => Some(inputs.total_bytes()),
         }
+    }
+
+    /// Tells the files that it would read now from changed ones. `None` for any other source, or if they are gone.
+    pub async fn input_hash(&self, context: &Context) -> Option<String> {
+        let CopySource::Places(places) = &self.source else { return None };
+        if matches!(places[..], [Place::Table(_)]) {
+            return None;
+        }
+        let fingerprint = Inputs::find(context, places, self.options.source.format).await.ok()?.fingerprint(false)?;
+        Some(format!("{:032x}", xxh3_128(fingerprint.concat().as_bytes())))
     }
 
     /// Does what [`Copied::finish`](super::Copied::finish) would have done, had the process lived.
