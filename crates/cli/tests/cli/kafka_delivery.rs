@@ -280,3 +280,17 @@ fn settings_that_cannot_work_are_refused_by_name() {
         bed.fail(&with(&keys, more)).exits(2).says(&[phrase]);
     }
 }
+
+#[test]
+fn a_takeover_that_is_interrupted_needs_no_second_row_count() {
+    let (bed, keys) = one_topic();
+    bed.set(json!({"repeat_finalize": false}));
+    bed.produce("t", 0, &REPEATS);
+    bed.crash(&keys, json!({"operation": "AppendRows", "kind": "hold", "after_effect": true}));
+    bed.release();
+    let refusal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION;
+    bed.cluster().request_errors(RDKafkaApiKey::OffsetCommit, &[refusal]);
+    bed.deliver(&keys, "t", 3);
+    assert_eq!(numbers(&bed), ["1", "1", "2"]);
+    assert_eq!(bed.get("/sandbox/stats")["requests"]["FinalizeWriteStream"], 2);
+}

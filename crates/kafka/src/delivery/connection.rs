@@ -80,7 +80,7 @@ impl<T> Connection<T> {
         outcome: Result<(), AppendError>,
         locate: impl Fn(&T, usize) -> Option<(Partition, i64)>,
     ) -> Result<Option<T>, Fault> {
-        let failed = |error| Fault::Write(self.lane.table.clone(), error);
+        let failed = |error| self.lane.failed(error);
         let error = match outcome {
             Ok(()) => {
                 (self.patience, self.waiting) = (None, None);

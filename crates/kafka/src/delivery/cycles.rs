@@ -114,7 +114,7 @@ impl Cycle {
         let shipment = shared.watch(format!("staging rows for {}", lane.table), open).await;
         let (tenure, (rows, topics, seal, under_way, chunks)) = (tenure.clone(), Default::default());
         let cycle = Self { tenure, id, lane, table, schema, via, due, rows, topics, seal, under_way, chunks };
-        let shipment = shipment.map_err(|error| cycle.failed(error))?;
+        let shipment = shipment.map_err(|error| cycle.lane.failed(error))?;
         Ok((cycle, shipment))
     }
 
@@ -156,7 +156,7 @@ impl Cycle {
         let written = shipment.write(Chunk { deletes: portion.deletes, ..chunk });
         self.under_way.push((name, portion.origin));
         let written = self.tenure.shared.watch(format!("sending rows for {}", self.lane.table), written).await;
-        let shipment = written.map_err(|error| self.failed(error))?;
+        let shipment = written.map_err(|error| self.lane.failed(error))?;
         self.hear(shipment.take_rejects()).await?;
         Ok(shipment)
     }
@@ -164,9 +164,8 @@ impl Cycle {
     /// Adds the columns by which a merge, or insertAll, knows a record that it has seen before.
     fn with_origin(&self, Portion { rows, origin, .. }: &Portion) -> Result<RecordBatch> {
         let records = || (0..origin.indexes.len()).map(|row| origin.record(row));
-        let per_partition = |name: fn(&Partition) -> String| {
-            let names: Vec<_> = origin.runs().map(|(partition, rows)| (name(partition), rows)).collect();
-            names
+        let per_partition = |name: fn(&Partition) -> String| -> Vec<_> {
+            origin.runs().map(|(partition, rows)| (name(partition), rows)).collect()
         };
         let added: Vec<(&str, ArrayRef)> = if self.merges() {
             let logs = per_partition(Partition::to_string);
@@ -216,7 +215,7 @@ impl Cycle {
 
     async fn publish(mut self, shipment: Shipment) -> Result<(), Fault> {
         let closed = self.tenure.shared.watch(format!("sending rows for {}", self.lane.table), shipment.close()).await;
-        let (shipped, rejects) = closed.map_err(|error| self.failed(error))?;
+        let (shipped, rejects) = closed.map_err(|error| self.lane.failed(error))?;
         self.hear(rejects).await?;
         self.under_way.clear();
         match shipped {
@@ -249,7 +248,7 @@ impl Cycle {
             }
         };
         let committed = tenure.shared.watch(format!("committing streams to {}", self.lane.table), commit).await;
-        committed.map_err(|error| self.failed(error.into()))
+        committed.map_err(|error| self.lane.failed(error.into()))
     }
 
     async fn run_job(&self, mut job: PendingJob) -> Result<(), Fault> {
@@ -268,12 +267,8 @@ impl Cycle {
                     tenure.leaving.run_until_cancelled(pause.after(&tenure.shared, &error)).await;
                     tenure.wait_for(&quota).await;
                 }
-                Err(error) => return Err(self.failed(error)),
+                Err(error) => return Err(self.lane.failed(error)),
             }
         }
-    }
-
-    fn failed(&self, error: Error) -> Fault {
-        Fault::Write(self.lane.table.clone(), error)
     }
 }

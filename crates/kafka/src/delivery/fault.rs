@@ -19,7 +19,7 @@ pub enum Fault {
     /// Another owner has fenced our write.
     Fenced,
     /// A write failed. The table may have been dropped or altered.
-    Write(TableRef, Error),
+    Write(Box<TableRef>, Error),
     /// A record, or a write whose outcome nobody can tell, needs the user.
     Halt(Error),
     Error(Error),

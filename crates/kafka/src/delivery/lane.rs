@@ -9,10 +9,10 @@ use arrow::{
 };
 use bqferry_client::Table;
 use bqferry_engine::write::digest;
-use bqferry_model::{Result, Schema, Share, TableRef};
+use bqferry_model::{Error, Result, Schema, Share, TableRef};
 use chrono::NaiveDate;
 
-use super::{ledger::Spans, state::LaneId};
+use super::{fault::Fault, ledger::Spans, state::LaneId};
 use crate::batch::{Batch, Partition, Record};
 
 /// A table, or one day of it, and the method by which rows go there.
@@ -48,6 +48,10 @@ impl Lane {
     pub fn decorated(&self) -> TableRef {
         let decorator = self.day.map(|day| format!("${}", day.to_string().replace('-', ""))).unwrap_or_default();
         TableRef { table: format!("{}{decorator}", self.table.table), ..self.table.clone() }
+    }
+
+    pub fn failed(&self, error: Error) -> Fault {
+        Fault::Write(Box::new(self.table.clone()), error)
     }
 
     pub fn id(&self) -> LaneId {

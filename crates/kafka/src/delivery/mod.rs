@@ -1,6 +1,6 @@
 //! Consumes, writes and commits, so that each record is in its table once. `docs/kafka-delivery.md` has the protocol.
 //!
-//! A member of the `group` serves each assignment in a `tenure`. That begins with a `takeover`; then the `reader`
+//! A `membership` of the `group` serves each assignment in a `tenure`. That begins with a `takeover`; then the `reader`
 //! makes batches, `sorting` turns them into rows for each `lane`, and `streams` or `cycles` write those. Every write
 //! is first recorded in a commit by way of the `journal`. The `ledger` and `verdict` decide, and do no I/O.
 
@@ -13,6 +13,7 @@ mod group;
 mod journal;
 mod lane;
 mod ledger;
+mod membership;
 mod native;
 mod pace;
 mod reader;
@@ -29,28 +30,26 @@ mod topics;
 mod verdict;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     fmt::Display,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use bqferry_engine::{Context, pool};
+use bqferry_engine::Context;
 use bqferry_model::{Error, Result};
-use rdkafka::consumer::Consumer;
 use tokio::{
     sync::{OnceCell, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 pub use self::settings::KEYS;
 use self::{
     dead_letters::Postbox,
-    fault::{Fault, may_pass},
-    group::{Assignment, Group, Member},
+    fault::may_pass,
     pace::{Pacer, Quota},
-    settings::{Settings, Subscription},
-    tenure::Memory,
+    settings::Settings,
+    takeover::Counts,
 };
 use crate::{
     config::Connector,
@@ -63,8 +62,6 @@ const USUAL_WAIT: Duration = Duration::from_secs(10);
 /// A commit has to be answered in four fifths of this. It doubles each time that a cluster proves slower.
 const FIRST_RESEND_AFTER: Duration = Duration::from_millis(2500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A table that refuses writes for good twice within this time stops the connector.
-const SECOND_CHANCE: Duration = Duration::from_secs(5 * 3600);
 
 /// One connector.
 pub struct Sink(Arc<Shared>);
@@ -76,6 +73,7 @@ struct Shared {
     board: Board,
     pacer: Pacer,
     postbox: Postbox,
+    counts: Counts,
     bucket: OnceCell<()>,
     /// The quotas whose pacing the user has been told of.
     told: Mutex<HashSet<Quota>>,
@@ -92,8 +90,8 @@ impl Sink {
     /// Checks the whole config, and calls no service.
     pub fn new(context: Context, connector: Connector) -> Result<Self> {
         let (settings, shaper) = (Settings::new(&connector)?, Shaper::new(&context, &connector)?);
-        let (board, pacer, postbox, bucket, told) = Default::default();
-        Ok(Self(Arc::new(Shared { context, settings, shaper, board, pacer, postbox, bucket, told })))
+        let (board, pacer, postbox, counts, bucket, told) = Default::default();
+        Ok(Self(Arc::new(Shared { context, settings, shaper, board, pacer, postbox, counts, bucket, told })))
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
@@ -109,155 +107,12 @@ impl Sink {
     /// Runs until the context's `stop` is cancelled, and then drains, commits and leaves the group; or until a fatal
     /// error. While `paused` is true it keeps its partitions and consumes nothing.
     pub async fn run(self, paused: watch::Receiver<bool>) -> Result<()> {
-        let (shared, mut resend_after) = (&self.0, FIRST_RESEND_AFTER);
-        let mut memory = Memory { streams: Default::default(), refused: Default::default(), paused };
-        shared.context.notice(rehearsal::describe_method(&shared.settings));
-        loop {
-            let mut group = Group::start(&shared.context, &shared.settings.consumer, resend_after)?;
-            let outcome = tokio::select! {
-                error = shared.follow_topics(group.member.clone()) => Err(Fault::Halt(error)),
-                outcome = shared.serve_group(&mut group, &mut memory) => outcome,
-            };
-            shared.board.update(|status| status.partitions.clear());
-            group.leave().await;
-            match outcome {
-                Err(Fault::Rejoin { cause, was_slow }) if !shared.context.stop.is_cancelled() => {
-                    shared
-                        .context
-                        .notice(format_args!("joining the group anew, because a commit is in doubt: {cause}"));
-                    resend_after = (resend_after * if was_slow { 2 } else { 1 }).min(LONGEST_PAUSE);
-                }
-                Err(Fault::Halt(error) | Fault::Error(error) | Fault::Write(_, error)) => return Err(error),
-                _ => return Ok(()),
-            }
-        }
+        self.0.context.notice(rehearsal::describe_method(&self.0.settings));
+        membership::run(&self.0, paused).await
     }
 }
 
 impl Shared {
-    /// Keeps the subscription up to date. librdkafka's own patterns are neither whole-name nor Java's.
-    async fn follow_topics(self: &Arc<Self>, member: Member) -> Error {
-        let refresh = self.settings.consumer.get("topic.metadata.refresh.interval.ms").and_then(|ms| ms.parse().ok());
-        let (refresh, mut subscribed) = (Duration::from_millis(refresh.unwrap_or(30_000)), Vec::new());
-        let mut blocked = None;
-        loop {
-            let census = self.persist(|| {
-                let (shared, member) = (self.clone(), member.clone());
-                pool::blocking(move || topics::census(&member, &shared.settings.subscription))
-            });
-            let names: Vec<String> = match census.await {
-                Ok(census) => census.into_keys().collect(),
-                Err(error) => return error,
-            };
-            if names.is_empty() {
-                let reason = "none of the connector's topics exists yet, or it may not see them";
-                blocked.get_or_insert_with(|| {
-                    self.context.notice(reason);
-                    self.board.block(reason)
-                });
-                sleep(refresh.min(Duration::from_secs(2))).await;
-                continue;
-            }
-            blocked.take();
-            if names != subscribed {
-                if let Subscription::List(listed) = &self.settings.subscription {
-                    for topic in listed.iter().filter(|topic| !names.contains(topic)) {
-                        self.context.notice(format_args!("topic {topic} does not exist yet, or may not be seen"));
-                    }
-                }
-                if let Err(error) = member.subscribe(&names.iter().map(String::as_str).collect::<Vec<_>>()) {
-                    return Error::failed(format!("cannot subscribe: {error}"));
-                }
-                subscribed = names;
-            }
-            sleep(refresh).await;
-        }
-    }
-
-    async fn serve_group(self: &Arc<Self>, group: &mut Group, memory: &mut Memory) -> Result<(), Fault> {
-        loop {
-            let joined = self.board.watch(2 * LONGEST_PAUSE, || "joining the group".into(), group.events.recv());
-            let Some(Some(assignment)) = self.context.stop.run_until_cancelled(joined).await else { return Ok(()) };
-            // The next assignment cannot come while this one is held, so an event is an error.
-            let assignment = assignment?;
-            tokio::select! {
-                outcome = self.serve_assignment(&group.member, &assignment, memory) => outcome?,
-                Some(Err(error)) = async { group.events.recv().await } => return Err(Fault::Halt(error)),
-            }
-            self.board.update(|status| status.partitions.clear());
-        }
-    }
-
-    /// Begins one tenure after another, until the assignment is revoked or a fault is there to stay.
-    async fn serve_assignment(
-        self: &Arc<Self>,
-        member: &Member,
-        assignment: &Assignment,
-        memory: &mut Memory,
-    ) -> Result<(), Fault> {
-        let (leaving, mut pause) = (self.context.stop.child_token(), Pause::default());
-        let mut failed = HashMap::new();
-        loop {
-            let (written, mut status) = (self.board.rows_written(), self.board.subscribe());
-            let watch = async {
-                let recovered = async {
-                    timeout(LONGEST_PAUSE, status.wait_for(|status| status.rows_written > written)).await.ok();
-                    pause = Pause::default();
-                };
-                let revoked = async {
-                    assignment.revoked.cancelled().await;
-                    leaving.cancel();
-                };
-                tokio::join!(recovered, revoked);
-                std::future::pending().await
-            };
-            let outcome = tokio::select! {
-                outcome = tenure::serve(self, member, assignment, &leaving, memory) => outcome,
-                never = watch => never,
-            };
-            let error = match outcome {
-                Ok(()) => return Ok(()),
-                Err(Fault::Rebalancing) => {
-                    timeout(USUAL_WAIT, self.context.stop.run_until_cancelled(assignment.revoked.cancelled()))
-                        .await
-                        .ok();
-                    None
-                }
-                Err(Fault::Fenced) => None,
-                Err(Fault::Refused(rows)) => {
-                    for (partition, offset, why) in rows {
-                        memory.refused.entry(partition).or_default().insert(offset, why);
-                    }
-                    None
-                }
-                Err(Fault::Write(table, error)) => {
-                    self.shaper.forget(&table);
-                    // The table may have been dropped or altered, which one more try puts right.
-                    let is_recent = |earlier: Instant| earlier.elapsed() < SECOND_CHANCE;
-                    if !may_pass(&error) && failed.insert(table, Instant::now()).is_some_and(is_recent) {
-                        return Err(Fault::Halt(error));
-                    }
-                    Some(error)
-                }
-                Err(Fault::Error(error)) if may_pass(&error) => Some(error),
-                Err(fault) => return Err(fault),
-            };
-            match error {
-                Some(error) if self.context.stop.is_cancelled() => {
-                    return Err(Fault::Halt(error.remedy("no record is lost: the next start goes on from here")));
-                }
-                Some(error) => {
-                    let revoked = assignment.revoked.run_until_cancelled(pause.after(self, &error));
-                    self.context.stop.run_until_cancelled(revoked).await;
-                }
-                None => {}
-            }
-            if assignment.revoked.is_cancelled() || self.context.stop.is_cancelled() {
-                return Ok(());
-            }
-        }
-    }
-
     /// Repeats `work` for as long as its error may pass.
     async fn persist<T, F: Future<Output = Result<T>>>(&self, work: impl Fn() -> F) -> Result<T> {
         let mut pause = Pause::default();

@@ -141,7 +141,7 @@ pub async fn open(tenure: &Tenure, lane: &Lane, kind: StreamKind) -> Result<Stre
         Ok(StreamRef { name, table_created: client.get_table(&lane.table).await?.creation_time.unwrap_or(0) })
     };
     let opened = shared.watch(format!("opening a stream to {}", lane.table), open).await;
-    opened.map_err(|error| Fault::Write(lane.table.clone(), error))
+    opened.map_err(|error| lane.failed(error))
 }
 
 async fn pump(

@@ -1,6 +1,9 @@
 //! Taking partitions over: fence every write that their commits name, and learn which of them landed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Mutex,
+};
 
 use bqferry_client::{QueryJob, RowSource};
 use bqferry_engine::{Context, sql, write::Receipt};
@@ -12,6 +15,7 @@ use serde_json::Value;
 use super::{
     Shared,
     fault::Fault,
+    group::Term,
     settings::{OnUnknown, UNKNOWN_OUTCOME},
     state::{Carrier, Mark, StreamRef},
     topics::Committed,
@@ -20,18 +24,27 @@ use super::{
 use crate::batch::Partition;
 
 const AT_ONCE: usize = 16;
+const REMEMBERED: usize = 4096;
+
+/// The row counts of the streams that this process has finalized, since BigQuery may not tell them twice.
+#[derive(Default)]
+pub struct Counts(Mutex<VecDeque<(String, u64)>>);
 
 type Doubts<'a> = Vec<(&'a Partition, Mark)>;
 
 /// For each partition, what a replay from its committed offset leaves out.
-pub async fn landed(shared: &Shared, committed: &[Committed]) -> Result<BTreeMap<Partition, Vec<Mark>>, Fault> {
+pub async fn landed(
+    shared: &Shared,
+    term: &Term,
+    committed: &[Committed],
+) -> Result<BTreeMap<Partition, Vec<Mark>>, Fault> {
     let mut carriers: Vec<&Carrier> = Vec::new();
     for intent in committed.iter().flat_map(|committed| &committed.state.open) {
         if !carriers.contains(&&intent.carrier) {
             carriers.push(&intent.carrier);
         }
     }
-    let fences = stream::iter(0..carriers.len()).map(|at| fence(&shared.context, carriers[at]));
+    let fences = stream::iter(0..carriers.len()).map(|at| fence(shared, carriers[at]));
     let findings: Vec<Finding> = fences.buffered(AT_ONCE).try_collect().await?;
     let find = |carrier: &Carrier| findings[carriers.iter().position(|it| *it == carrier).expect("it was fenced")];
 
@@ -43,6 +56,11 @@ pub async fn landed(shared: &Shared, committed: &[Committed]) -> Result<BTreeMap
         }
         landed.insert(partition.clone(), settled.landed);
     }
+    if !doubts.is_empty() {
+        // One who has been put out of the group has no cause to stop. Committing the same again shows that.
+        let same = |it: &Committed| Some((it.partition.clone(), it.offset?, it.state.encode()));
+        term.commit(&committed.iter().filter_map(same).collect::<Vec<_>>()).await?;
+    }
     for (table, doubts) in doubts {
         for (partition, mark) in decide(shared, &table, doubts).await? {
             landed.entry(partition.clone()).or_default().push(mark);
@@ -51,11 +69,11 @@ pub async fn landed(shared: &Shared, committed: &[Committed]) -> Result<BTreeMap
     Ok(landed)
 }
 
-async fn fence(context: &Context, carrier: &Carrier) -> Result<Finding> {
-    let client = &context.client;
+async fn fence(shared: &Shared, carrier: &Carrier) -> Result<Finding> {
+    let (context, client) = (&shared.context, &shared.context.client);
     match carrier {
-        Carrier::Stream(stream) => finalize(context, stream).await,
-        Carrier::Batch { seal, others } => match finalize(context, seal).await? {
+        Carrier::Stream(stream) => finalize(shared, stream).await,
+        Carrier::Batch { seal, others } => match finalize(shared, seal).await? {
             Finding::Count(rows) if is_sealed(rows) => {
                 let all = [&others[..], std::slice::from_ref(&seal.name)].concat();
                 match client.commit_write_streams(&seal.table()?, &all).await {
@@ -76,14 +94,22 @@ async fn fence(context: &Context, carrier: &Carrier) -> Result<Finding> {
     }
 }
 
-async fn finalize(context: &Context, stream: &StreamRef) -> Result<Finding> {
-    let client = &context.client;
+async fn finalize(shared: &Shared, stream: &StreamRef) -> Result<Finding> {
+    let (client, counts) = (&shared.context.client, || shared.counts.0.lock().expect("no holder panics"));
     // Streams can be slow to hear of a new table.
     let mut patience = client.patience(client.settings().retry_time / 20);
     loop {
         let error = match client.finalize_write_stream(&stream.name).await {
-            Ok(rows) => return Ok(Finding::Count(rows)),
-            Err(error) if error.is_stream_finalized() => return Ok(Finding::Unknown),
+            Ok(rows) => {
+                let mut counts = counts();
+                counts.truncate(REMEMBERED);
+                counts.push_front((stream.name.clone(), rows));
+                return Ok(Finding::Count(rows));
+            }
+            Err(error) if error.is_stream_finalized() => {
+                let known = counts().iter().find(|(name, _)| *name == stream.name).map(|(_, rows)| *rows);
+                return Ok(known.map_or(Finding::Unknown, Finding::Count));
+            }
             Err(error) if error.is_table_unseen() => error,
             Err(error) => return Err(error.into()),
         };

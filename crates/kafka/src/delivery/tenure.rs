@@ -69,7 +69,8 @@ pub async fn serve(
         let (term, committed) = assignment.begin_term(member).await?;
         let progress = |it: &Committed| (it.partition.clone(), Progress { durable: it.offset, end: None });
         shared.board.update(|status| status.partitions = committed.iter().map(progress).collect());
-        let landed = shared.watch("settling an earlier owner's writes", takeover::landed(shared, &committed)).await?;
+        let landed =
+            shared.watch("settling an earlier owner's writes", takeover::landed(shared, &term, &committed)).await?;
         let (census, is_new) = survey(shared, member, &committed).await?;
         Ok::<_, Fault>((term, committed, landed, census, is_new))
     };
