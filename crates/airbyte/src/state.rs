@@ -134,3 +134,28 @@ fn as_in_a_record(ty: &Type, mut text: String) -> Box<RawValue> {
     }
     RawValue::from_string(json!(text).to_string()).expect("a string is JSON")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_states() {
+        let saved: Value = serde_json::from_str(include_str!("../../cli/tests/cli/airbyte-state-v1.json")).unwrap();
+        let tables = [Type::Int64, Type::Timestamp].map(|ty| Schema::new(vec![Field::new("id", ty)]));
+        bqferry_model::fuzz::text(3000, &[saved[0]["stream"]["stream_state"].to_string()], |text| {
+            let Ok(state) = serde_json::from_str::<Value>(text) else { return false };
+            let opens = |table: &&Schema| {
+                let Ok(Some(saved)) = Saved::of(&state, table) else { return false };
+                // A `Value` cannot hold every number of JSON.
+                let Ok(next) = serde_json::to_value(StreamState::new(&saved.scope, &saved.position, table)) else {
+                    return false;
+                };
+                let is_empty = saved.position.mark.is_none() && saved.position.pass.is_none();
+                assert_eq!(Saved::of(&next, table).unwrap().is_none(), is_empty);
+                true
+            };
+            tables.iter().filter(opens).count() > 0
+        });
+    }
+}

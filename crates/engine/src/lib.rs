@@ -8,6 +8,8 @@ mod digest;
 pub mod discover;
 mod durable;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod memory;
 mod place;
 pub mod pool;

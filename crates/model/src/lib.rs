@@ -3,6 +3,8 @@
 pub mod arrow_form;
 mod chunk;
 mod error;
+#[cfg(any(test, feature = "samples"))]
+pub mod fuzz;
 mod names;
 #[cfg(feature = "samples")]
 pub mod samples;

@@ -4,6 +4,8 @@
 //! `maps`, gets its columns from `schema`, and opens a `sink`, which is the engine's writer for one table.
 
 mod config;
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod maps;
 mod options;

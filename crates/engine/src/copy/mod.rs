@@ -2,7 +2,7 @@
 
 mod batch;
 mod check;
-mod state;
+pub(crate) mod state;
 mod to_files;
 mod to_table;
 

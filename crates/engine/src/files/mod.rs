@@ -1,7 +1,7 @@
 //! Files as sources and destinations, on disk or in Cloud Storage.
 
 mod folder;
-mod hive;
+pub(crate) mod hive;
 mod inputs;
 pub(crate) mod local;
 mod location;

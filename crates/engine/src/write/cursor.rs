@@ -244,4 +244,9 @@ mod tests {
         assert_eq!(intent.claim.series.next_job().to_string(), "p:US.bqferry_0123456789abcdef0123456789abcdef_0");
         assert!(parse("The owner's notes").is_err());
     }
+
+    #[test]
+    fn fuzz_descriptions() {
+        bqferry_model::fuzz::text(3000, &[include_str!("cursor-v1.json")], |text| parse(text).is_ok());
+    }
 }

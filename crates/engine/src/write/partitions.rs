@@ -228,6 +228,16 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_partitionings() {
+        bqferry_model::fuzz::text(10_000, &["at:month", "id:-10:100:5", "id:0:10:1"], |text| {
+            let Ok(Partitioning { step, .. }) = text.parse() else { return false };
+            let holds = |value: i64| step.around(value).contains(&value);
+            assert!([i64::MIN, i64::MIN + 1, -1, 0, 1 << 40, i64::MAX - 1, i64::MAX].into_iter().all(holds));
+            true
+        });
+    }
+
+    #[test]
     fn too_many_partitions_are_refused() {
         let days: Vec<i64> = (0..4001).map(|day| day * MICROS_PER_DAY).collect();
         assert!(Touched::default().add(Step::Time(PartitionUnit::Day), &days.into()).is_err());

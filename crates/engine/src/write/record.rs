@@ -161,6 +161,15 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_records() {
+        bqferry_model::fuzz::text(3000, &[include_str!("record-v1.jsonl")], |text| {
+            let Ok(record) = parse(text) else { return false };
+            assert_eq!(parse(&format!("{text}\n{}", serde_json::to_string(&record).unwrap())).unwrap(), record);
+            true
+        });
+    }
+
+    #[test]
     fn a_saved_record_keeps_opening_even_with_a_torn_update() {
         let saved = include_str!("record-v1.jsonl");
         let record = parse(&format!("{saved}{{\"version\":1,\"run_")).unwrap();

@@ -142,6 +142,10 @@ impl Envelope {
     pub fn finish(&mut self, tail: &[u8]) -> Result<(), Malformed> {
         let mut jiter = parser(tail);
         while let Some(key) = jiter.next_key_bytes()?.map(known_key) {
+            // Python would take the later one, and the record has been decoded by the earlier.
+            if matches!(key, "type" | "stream" | "record") {
+                return Err(Malformed(format!("the message has `{key}` twice")));
+            }
             self.take(key, &mut jiter)?;
         }
         Ok(jiter.finish()?)

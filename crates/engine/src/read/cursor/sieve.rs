@@ -205,3 +205,38 @@ impl Sieve {
         key::print(&self.field().ty, floor).map(|_| Key::Number(floor))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Date32Array, RecordBatch};
+    use bqferry_model::{Positions, Type, Unit, fuzz};
+
+    use super::*;
+
+    #[test]
+    fn fuzz_marks_and_passes() {
+        let tally = r#"{"count":1,"checksum":"8869142353590004603","hashes":"e6sa2PqFFXs="}"#;
+        let sample = format!(
+            r#"[{{"column":"day","high":"2025-01-02","floor":"2025-01-01","edge":{tally},"hashed":["day"],
+            "snapshot":"2025-01-03T00:00:00Z"}},{{"high":"2025-01-02","steps":{{"20090":{tally}}},"valueless":{tally},
+            "old_edge":{tally},"awaited":{{"7":1}}}},"1d"]"#
+        );
+        let schema = Schema::new(vec![Field::new("day", Type::Date)]);
+        let days: ArrayRef = Arc::new(Date32Array::from(vec![None, Some(20_089), Some(20_090), Some(20_091)]));
+        let rows = RecordBatch::try_from_iter([("day", days)]).unwrap();
+        fuzz::text(5000, &[sample], |text| {
+            let Ok((mark, seen, lookback)) = serde_json::from_str::<(CursorMark, Seen, String)>(text) else {
+                return false;
+            };
+            let open =
+                |mark, seen| Sieve::new(&schema, &schema.fields[0], Some(&lookback), Some(mark), seen, MOST_HASHES);
+            let Ok(mut sieve) = open(&mark, Some(seen)) else { return false };
+            sieve.sift(Chunk::new(rows.clone(), Positions::counting("t".into(), Unit::Row, 1))).unwrap();
+            sieve.rows_to_compare().map(|rows| rows * super::super::MEMORY_PER_HASH);
+            open(&sieve.mark(None), None).unwrap();
+            true
+        });
+    }
+}

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 /// A count and a checksum of some rows, and their hashes while they are few.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
+    #[serde(deserialize_with = "possible_count")]
     pub count: u64,
     #[serde(with = "as_text")]
     checksum: u64,
@@ -82,6 +83,12 @@ impl<'de> Deserialize<'de> for Hashes {
     }
 }
 
+/// No table has so many rows, and sums of such counts cannot overflow.
+fn possible_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let count = u64::deserialize(deserializer)?;
+    if count < 1 << 48 { Ok(count) } else { Err(D::Error::custom(format!("{count} is no count of rows"))) }
+}
+
 /// Hosts that store a state for us may pass its numbers through a double.
 mod as_text {
     use super::*;
@@ -92,5 +99,16 @@ mod as_text {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_impossible_count_is_damage() {
+        let saved = |count: u64| serde_json::from_str::<Tally>(&format!(r#"{{"count":{count},"checksum":"1"}}"#));
+        assert!(saved(1 << 40).is_ok() && saved(u64::MAX).is_err());
     }
 }

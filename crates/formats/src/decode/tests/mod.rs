@@ -1,5 +1,6 @@
 mod conform;
 mod csv;
+mod fuzz;
 mod json;
 mod replies;
 mod typed;
@@ -125,25 +126,6 @@ fn what_we_write_reads_back_in_every_format() {
             if !name.contains("jsonl") || table.schema == schema {
                 assert_eq!(table.schema, schema, "{name}, seed {seed}");
                 assert_eq!(table.rows(), rows(&schema, &batch), "{name}, seed {seed}");
-            }
-        }
-    }
-}
-
-#[test]
-fn damaged_files_never_panic() {
-    let (schema, batch) = samples::all_types();
-    let mut rng = fastrand::Rng::with_seed(7);
-    for name in ["t.csv", "t.jsonl"] {
-        let whole = write(name, &schema, &batch);
-        for round in 0..150 {
-            let mut bytes = whole[..rng.usize(1..whole.len())].to_vec();
-            for _ in 0..rng.usize(..12) {
-                let at = rng.usize(..bytes.len());
-                bytes[at] = *rng.choice(b"\"\n\r,;[]{}\\ 0.\xFF").unwrap();
-            }
-            if let Err(error) = read(name, bytes, "", (round % 2 == 0).then_some(&schema)) {
-                assert!(error.needs_user(), "{name}, round {round}: {error}");
             }
         }
     }

@@ -7,6 +7,9 @@ use num_bigint::BigInt;
 
 use super::{Outcome, Value, decimal::Decimal, json, operators, parser::Kind, strings, time};
 
+/// Python's limit on the text that `int` reads.
+const MOST_DIGITS: usize = 4300;
+
 /// A call's arguments. A function takes its parameters in order, and any that it leaves are an error.
 pub struct Arguments(VecDeque<(Option<String>, Value)>);
 
@@ -95,7 +98,7 @@ pub fn function(name: &str, arguments: &mut Arguments) -> Outcome {
 
 fn whole(value: &Value, base: u32) -> Option<BigInt> {
     match value {
-        Value::Str(text) if (2..=36).contains(&base) => {
+        Value::Str(text) if (2..=36).contains(&base) && text.len() <= MOST_DIGITS => {
             let text = text.trim().to_lowercase();
             let prefix = [(16, "0x"), (8, "0o"), (2, "0b")].into_iter().find(|(of, _)| *of == base);
             BigInt::parse_bytes(

@@ -5,6 +5,7 @@ use super::{
     builtins::{self, Arguments},
     format, operators,
     parser::{Kind, Loop, Node},
+    size::Room,
 };
 
 pub struct Scope<'a> {
@@ -28,14 +29,15 @@ impl<'a> Scope<'a> {
             Node::Collection(kind, items) => Value::collect(*kind, self.all(items)?),
             Node::Comprehension(kind, item, loops) => {
                 let mut items = Vec::new();
-                self.gather(item, loops, &mut items)?;
+                self.gather(item, loops, &mut items, &mut Room::default())?;
                 Value::collect(*kind, items)
             }
             Node::Unary(operator, operand) => operators::unary(operator, self.evaluate(operand)?),
             Node::Chain(first, rest) => {
                 let first = self.evaluate(first)?;
-                rest.iter()
-                    .try_fold(first, |left, (operator, right)| operators::binary(operator, left, self.evaluate(right)?))
+                rest.iter().try_fold(first, |left, (operator, right)| {
+                    Room::default().keep(operators::binary(operator, left, self.evaluate(right)?)?)
+                })
             }
             Node::Comparison(first, rest) => {
                 let mut left = self.evaluate(first)?;
@@ -66,7 +68,8 @@ impl<'a> Scope<'a> {
     }
 
     fn all(&mut self, nodes: &[Node]) -> Outcome<Vec<Value>> {
-        nodes.iter().map(|node| self.evaluate(node)).collect()
+        let mut room = Room::default();
+        nodes.iter().map(|node| room.keep(self.evaluate(node)?)).collect()
     }
 
     fn look_up(&self, name: &str) -> Outcome {
@@ -79,7 +82,8 @@ impl<'a> Scope<'a> {
     }
 
     fn call(&mut self, function: &Node, given: &[(Option<String>, Node)]) -> Outcome {
-        let given = given.iter().map(|(keyword, node)| Ok((keyword.clone(), self.evaluate(node)?)));
+        let mut room = Room::default();
+        let given = given.iter().map(|(keyword, node)| Ok((keyword.clone(), room.keep(self.evaluate(node)?)?)));
         let mut arguments = Arguments::new(given.collect::<Outcome<_>>()?);
         let result = match function {
             // A property does not hide the function of its name.
@@ -87,12 +91,12 @@ impl<'a> Scope<'a> {
             Node::Attribute(owner, name) => builtins::method(&self.evaluate(owner)?, name, &mut arguments),
             _ => Err("only a function or a method can be called".into()),
         }?;
-        arguments.finish().map(|()| result)
+        arguments.finish().and_then(|()| Room::default().keep(result))
     }
 
-    fn gather(&mut self, item: &Node, loops: &[Loop], items: &mut Vec<Value>) -> Outcome<()> {
+    fn gather(&mut self, item: &Node, loops: &[Loop], items: &mut Vec<Value>, room: &mut Room) -> Outcome<()> {
         let Some((first, inner)) = loops.split_first() else {
-            items.push(self.evaluate(item)?);
+            items.push(room.keep(self.evaluate(item)?)?);
             return Ok(());
         };
         let outer_locals = self.locals.len();
@@ -103,7 +107,7 @@ impl<'a> Scope<'a> {
             }
             self.bind(&first.target, value)?;
             if first.conditions.iter().try_fold(true, |all, next| Outcome::Ok(all && self.evaluate(next)?.is_true()))? {
-                self.gather(item, inner, items)?;
+                self.gather(item, inner, items, room)?;
             }
             self.locals.truncate(outer_locals);
         }

@@ -1,6 +1,6 @@
 //! The formats of f-strings and of `%`.
 
-use super::{LONGEST, Outcome, Value, decimal::Decimal, time};
+use super::{LONGEST, Outcome, Value, decimal::Decimal, size, time};
 
 /// With `=` the fill goes between the sign and the text.
 pub fn padded(sign: &str, text: &str, fill: char, align: char, width: usize) -> String {
@@ -109,6 +109,7 @@ pub fn interpolate(template: &str, values: &Value) -> Outcome<String> {
         };
         let align = if flags.trim_start_matches('+').starts_with('0') && align == ">" { "" } else { align };
         text += &formatted(&value, &format!("{align}{flags}{kind}"))?;
+        size::check(1, text.len())?;
     }
     match items.next() {
         Some(_) if !matches!(values, Value::Dict(_)) => Err("the format has fewer fields than there are values".into()),

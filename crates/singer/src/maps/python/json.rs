@@ -2,7 +2,7 @@
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::{Outcome, Value, builtins::Arguments, decimal::Decimal, time};
+use super::{Outcome, Value, builtins::Arguments, decimal::Decimal, size, time};
 use crate::input::message::{parser, raw_value};
 
 /// How JSON is written.
@@ -81,6 +81,10 @@ pub fn dumps(arguments: &mut Arguments) -> Outcome<String> {
         }
         None => [if indent.is_some() { "," } else { ", " }.into(), ": ".into()],
     };
+    // Each of these is written once for each member.
+    if separators.iter().chain(&indent).any(|text| text.len() > u8::MAX.into()) {
+        return Err("an indent or a separator is too long".into());
+    }
     let style = Style {
         separators,
         indent,
@@ -116,6 +120,10 @@ impl Style {
             self.indent.as_ref().filter(|_| !members.is_empty()).map(|indent| format!("\n{}", indent.repeat(depth)))
         };
         let [inside, outside] = [depth + 1, depth].map(|depth| line(depth).unwrap_or_default());
+        size::check(
+            members.len(),
+            inside.len() + members.iter().map(String::len).sum::<usize>() / members.len().max(1),
+        )?;
         let members = members.join(&format!("{}{inside}", self.separators[0]));
         Ok(format!("{}{inside}{members}{outside}{}", brackets[0], brackets[1]))
     }

@@ -10,6 +10,8 @@ mod json;
 mod lexer;
 mod operators;
 mod parser;
+mod places;
+mod size;
 mod strings;
 #[cfg(test)]
 mod tests;

@@ -12,11 +12,12 @@ use super::{
     decimal::Decimal as Exact,
     format,
     parser::Kind,
+    places::Places,
+    size::{self, MOST_BITS, TOO_LARGE},
     time,
 };
 
 const BY_ZERO: &str = "division by zero";
-const TOO_LARGE: &str = "the result is too large";
 
 pub fn unary(operator: &str, value: Value) -> Outcome {
     match (operator, &value, value.as_whole()) {
@@ -50,7 +51,6 @@ pub fn binary(operator: &str, left: Value, right: Value) -> Outcome {
         };
         return result.ok_or_else(refusal);
     }
-    let has = |items: &[Value], item: &Value| items.iter().any(|known| known.equals(item));
     let joined = |kind, parts: [&Value; 2]| match [parts[0].items()?, parts[1].items()?].concat() {
         items if items.len() > LONGEST => Err(TOO_LARGE.into()),
         items => Value::collect(kind, items),
@@ -63,12 +63,15 @@ pub fn binary(operator: &str, left: Value, right: Value) -> Outcome {
         ("*", Str(_) | List(_) | Tuple(_), Int(_)) => {
             let (items, times) = (left.items()?, right.as_int::<isize>()?.max(0) as usize);
             let length = items.len().checked_mul(times).filter(|&length| length <= LONGEST).ok_or(TOO_LARGE)?;
+            // Unlike the other kinds, an int is copied whole.
+            size::check(times, items.iter().filter_map(Value::as_whole).map(|int| int.bits() as usize / 8).sum())?;
             Ok(like(&left, items.into_iter().cycle().take(length).collect()))
         }
         ("%", Str(template), _) => format::interpolate(template, &right).map(Value::from),
         ("|", Set(_), Set(_)) => joined(Kind::Set, [&left, &right]),
         ("&" | "-", Set(one), Set(other)) => {
-            Ok(Set(one.iter().filter(|item| has(other, item) == (operator == "&")).cloned().collect()))
+            let other = Places::of(other.iter());
+            Ok(Set(one.iter().filter(|item| other.find(item).is_some() == (operator == "&")).cloned().collect()))
         }
         ("^", Set(_), Set(_)) => {
             joined(Kind::Set, [&binary("-", left.clone(), right.clone())?, &binary("-", right.clone(), left.clone())?])
@@ -82,12 +85,12 @@ pub fn binary(operator: &str, left: Value, right: Value) -> Outcome {
 }
 
 fn of_ints(operator: &str, left: BigInt, right: BigInt) -> Outcome {
-    let count = |bits_each: u64| {
-        right.to_u32().filter(|&count| u64::from(count) * bits_each <= LONGEST as u64).ok_or(TOO_LARGE)
-    };
+    let count =
+        |bits_each: u64| right.to_u32().filter(|&count| u64::from(count) * bits_each <= MOST_BITS).ok_or(TOO_LARGE);
     Ok(Int(match operator {
         "+" => left + right,
         "-" => left - right,
+        "*" | "<<" if left.bits() + right.bits() > MOST_BITS => return Err(TOO_LARGE.into()),
         "*" => left * right,
         "//" => left.div_floor(&right),
         "%" => left.mod_floor(&right),
@@ -112,6 +115,9 @@ fn of_decimals(operator: &str, left: &Exact, right: &Exact) -> Outcome<Option<Ex
         "**" if right.exponent == 0
             && let Some(power) = right.digits.to_u8() =>
         {
+            if left.digits.bits() * u64::from(power) > MOST_BITS {
+                return Err(TOO_LARGE.into());
+            }
             Exact::rounded(left.digits.pow(power.into()), left.exponent * i32::from(power))
         }
         _ => return Ok(None),
@@ -172,28 +178,52 @@ pub fn index(value: &Value, key: &Value) -> Outcome {
     if let Dict(_) = value {
         return value.get(key).cloned().ok_or_else(|| format!("there is no key {}", key.repr()));
     }
-    let (items, at) = (sequence(value)?, key.as_int::<isize>()?);
-    let place = if at < 0 { items.len().checked_add_signed(at) } else { Some(at as usize) };
-    place.and_then(|place| items.get(place).cloned()).ok_or_else(|| format!("index {at} is out of range"))
+    let (length, at) = (length(value)?, key.as_int::<isize>()?);
+    let place = if at < 0 { length.checked_add_signed(at) } else { Some(at as usize) };
+    let item = place.and_then(|place| match value {
+        List(items) | Tuple(items) => items.get(place).cloned(),
+        _ => value.as_str().ok()?.chars().nth(place).map(|c| c.to_string().into()),
+    });
+    item.ok_or_else(|| format!("index {at} is out of range"))
 }
 
 pub fn slice(value: &Value, bounds: [Value; 3]) -> Outcome {
     let given = |bound: &Value| if let Value::None = bound { Ok(None) } else { bound.as_int::<isize>().map(Some) };
-    let (items, step) = (sequence(value)?, given(&bounds[2])?.unwrap_or(1));
+    let (length, step) = (length(value)? as isize, given(&bounds[2])?.unwrap_or(1));
     if step.is_zero() {
         return Err("a slice's step is zero".into());
     }
-    let length = items.len() as isize;
     let ends = if step > 0 { [0, length] } else { [length - 1, -1] };
     let within = |at: isize| if at < 0 { at + length } else { at }.clamp(ends[0].min(ends[1]), ends[0].max(ends[1]));
     let (start, stop) = (given(&bounds[0])?.map_or(ends[0], within), given(&bounds[1])?.map_or(ends[1], within));
-    let places = std::iter::successors(Some(start), |at| at.checked_add(step));
-    let places = places.take_while(|&at| if step > 0 { at < stop } else { at > stop });
-    Ok(like(value, places.map(|at| items[at as usize].clone()).collect()))
+    let (skipped, span) = if step > 0 { (start, stop - start) } else { (length - 1 - start, start - stop) };
+    let stride = Stride { skipped: skipped as usize, span: span.max(0) as usize, step };
+    Ok(match value {
+        Str(text) => String::from_iter(stride.over(text.chars())).into(),
+        _ => like(value, stride.over(value.items()?.into_iter()).collect()),
+    })
 }
 
-fn sequence(value: &Value) -> Outcome<Vec<Value>> {
-    if let Str(_) | List(_) | Tuple(_) = value { value.items() } else { Err(value.is_not("a str, a list or a tuple")) }
+/// The places of a slice, counted from the end at which it starts.
+struct Stride {
+    skipped: usize,
+    span: usize,
+    step: isize,
+}
+
+impl Stride {
+    fn over<T>(self, mut items: impl DoubleEndedIterator<Item = T>) -> impl Iterator<Item = T> {
+        let in_order = std::iter::from_fn(move || if self.step > 0 { items.next() } else { items.next_back() });
+        in_order.skip(self.skipped).take(self.span).step_by(self.step.unsigned_abs())
+    }
+}
+
+fn length(sequence: &Value) -> Outcome<usize> {
+    match sequence {
+        Str(text) => Ok(text.chars().count()),
+        List(items) | Tuple(items) => Ok(items.len()),
+        _ => Err(sequence.is_not("a str, a list or a tuple")),
+    }
 }
 
 /// A sequence of the same kind as `model`.

@@ -5,6 +5,7 @@ use super::{
     builtins::{Arguments, unsupported},
     format::padded,
     operators,
+    size::{self, VALUE_BYTES},
 };
 
 pub fn method(text: &str, name: &str, arguments: &mut Arguments) -> Outcome {
@@ -37,12 +38,16 @@ pub fn method(text: &str, name: &str, arguments: &mut Arguments) -> Outcome {
         "removesuffix" => text.strip_suffix(&arguments.text("suffix")?).unwrap_or(text).into(),
         "replace" => {
             let (old, new) = (arguments.text("old")?, arguments.text("new")?);
-            text.replacen(&old, &new, limit(arguments, "count")?).into()
+            let count = text.matches(&old).take(limit(arguments, "count")?).count();
+            size::check(count, new.len())?;
+            text.replacen(&old, &new, count).into()
         }
         "split" | "rsplit" => split(text, name == "rsplit", arguments)?,
-        "splitlines" => Value::list(
-            text.replace("\r\n", "\n").split_terminator(['\n', '\r', '\x0b', '\x0c', '\u{85}', '\u{2028}', '\u{2029}']),
-        ),
+        "splitlines" => {
+            const ENDS: [char; 7] = ['\n', '\r', '\x0b', '\x0c', '\u{85}', '\u{2028}', '\u{2029}'];
+            size::check(text.matches(ENDS).count(), VALUE_BYTES)?;
+            Value::list(text.replace("\r\n", "\n").split_terminator(ENDS))
+        }
         "partition" | "rpartition" => {
             let separator = arguments.text("sep")?;
             let parts =
@@ -55,6 +60,7 @@ pub fn method(text: &str, name: &str, arguments: &mut Arguments) -> Outcome {
         }
         "join" => {
             let items = arguments.required("iterable")?.items()?;
+            size::check(items.len(), text.len())?;
             items.iter().map(Value::as_str).collect::<Outcome<Vec<_>>>()?.join(text).into()
         }
         "zfill" => {
@@ -112,7 +118,10 @@ fn width(arguments: &mut Arguments) -> Outcome<usize> {
 
 fn split(text: &str, from_right: bool, arguments: &mut Arguments) -> Outcome {
     let (separator, most) = (arguments.optional("sep"), limit(arguments, "maxsplit")?.saturating_add(1));
-    let mut parts: Vec<&str> = match separator.as_ref().map(Value::as_str).transpose()? {
+    let separator = separator.as_ref().map(Value::as_str).transpose()?;
+    let cuts = separator.map_or_else(|| text.split_whitespace().count(), |separator| text.matches(separator).count());
+    size::check(cuts.min(most), VALUE_BYTES)?;
+    let mut parts: Vec<&str> = match separator {
         Some("") => return Err("the separator is empty".into()),
         Some(separator) if from_right => text.rsplitn(most, separator).collect(),
         Some(separator) => text.splitn(most, separator).collect(),

@@ -33,6 +33,14 @@ fn a_mistake_or_an_excess_is_named() {
         ("id / 0", "division by zero"),
         ("9 ** 9 ** 9", "too large"),
         ("'a' * 10 ** 9", "too large"),
+        ("('a' * 99999).replace('', 'b' * 99999)", "too large"),
+        ("('a' * 99999).join('b' * 99999)", "too large"),
+        ("str([[0] * 9999] * 99999)", "too large"),
+        ("[x for x in ['a' * 99999] for y in x]", "too large"),
+        ("('%(id)99999s' * 5000) % record", "too large"),
+        ("[9 ** 9999] * 99999", "too large"),
+        ("9 ** 20000 * 9 ** 20000", "too large"),
+        ("int('9' * 99999)", "is no int"),
         ("fake.name()", "Faker is not supported"),
         (&"(".repeat(5000), "nested too deeply"),
     ] {
@@ -44,17 +52,19 @@ fn a_mistake_or_an_excess_is_named() {
     }
 }
 
+/// Going through all pairs, or making a value of each character, would not end or fit.
 #[test]
-fn no_text_panics() {
-    let words: Vec<_> = include_str!("cases.txt").split_inclusive(|c: char| !c.is_alphanumeric()).collect();
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut outcomes = [0, 0];
-    for _ in 0..20_000 {
-        let start = random.usize(..words.len() - 12);
-        let mut picked = words[start..start + random.usize(1..12)].to_vec();
-        let at = random.usize(..picked.len());
-        picked[at] = words[random.usize(..words.len())];
-        outcomes[usize::from(evaluate(picked.concat().trim_end_matches([',', ' '])).is_ok())] += 1;
-    }
-    assert!(outcomes.iter().all(|&count| count > 100), "{outcomes:?}");
+fn large_values_take_time_and_memory_in_proportion() {
+    let ids = Value::list((0..50_000).map(Value::int));
+    let text = Value::from(format!("{}é!", "a".repeat(3 << 20)));
+    let names = |name: &str| Some(if name == "ids" { &ids } else { &text }.clone());
+    let expression = Expression::parse("set(ids) - set(ids[1:]), text[-2:], text[-2], text.endswith('!')").unwrap();
+    assert_eq!(expression.evaluate(&names).unwrap().text(), "({0}, 'é!', 'é', True)");
+}
+
+#[test]
+fn fuzz_expressions() {
+    let cases = include_str!("cases.txt").trim().split("\n\n");
+    let samples: Vec<_> = cases.filter_map(|case| case.lines().next()).collect();
+    bqferry_model::fuzz::text(4000, &samples, |text| evaluate(text).is_ok());
 }

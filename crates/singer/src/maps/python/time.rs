@@ -9,8 +9,9 @@ use chrono::{
 };
 
 use super::{
-    Outcome, Value,
+    LONGEST, Outcome, Value,
     builtins::{Arguments, unsupported},
+    size::TOO_LARGE,
 };
 
 const OUT_OF_RANGE: &str = "a date or a time is out of range";
@@ -171,6 +172,9 @@ fn strptime(text: &str, format: &str) -> Option<Moment> {
 /// `None` if the value is no date or time.
 pub fn strftime(value: &Value, format: &str) -> Option<Outcome<String>> {
     let Moment { local, zone } = Moment::of(value)?;
+    if format.len() > LONGEST {
+        return Some(Err(TOO_LARGE.into()));
+    }
     let [offset, name] =
         [zone.map(|zone| offset_text(zone).replace(':', "")), zone.map(|zone| text(&Value::Zone(zone), ""))];
     let (offset, name) = (offset.unwrap_or_default(), name.unwrap_or_default());

@@ -10,6 +10,8 @@ use super::{
     Outcome,
     decimal::Decimal,
     parser::Kind,
+    places::Places,
+    size::{self, VALUE_BYTES},
     time::{self, Moment},
 };
 
@@ -59,13 +61,16 @@ impl Value {
 
     /// A dict is made of pairs.
     pub(super) fn collect(kind: Kind, items: Vec<Self>) -> Outcome {
-        let mut pairs: Vec<(Self, Self)> = Vec::new();
+        let (mut pairs, mut places) = (Vec::<(Self, Self)>::new(), Places::default());
         for item in items.iter().filter(|_| matches!(kind, Kind::Set | Kind::Dict)) {
             let pair = if kind == Kind::Set { vec![item.clone(), Self::None] } else { item.items()? };
             let [key, value] = <[Self; 2]>::try_from(pair).map_err(|_| "a dict is made of pairs")?;
-            match pairs.iter_mut().find(|(known, _)| known.equals(&key)) {
-                Some((_, held)) => *held = value,
-                None => pairs.push((key, value)),
+            match places.find(&key) {
+                Some(place) => pairs[place].1 = value,
+                None => {
+                    places.add(&key, pairs.len());
+                    pairs.push((key, value));
+                }
             }
         }
         Ok(match kind {
@@ -151,7 +156,10 @@ impl Value {
     /// What a loop over it gives.
     pub(super) fn items(&self) -> Outcome<Vec<Self>> {
         Ok(match self {
-            Self::Str(text) => text.chars().map(|c| c.to_string().into()).collect(),
+            Self::Str(text) => {
+                size::check(text.len(), VALUE_BYTES)?;
+                text.chars().map(|c| c.to_string().into()).collect()
+            }
             Self::List(items) | Self::Tuple(items) | Self::Set(items) => items.to_vec(),
             Self::Dict(pairs) => pairs.iter().map(|(key, _)| key.clone()).collect(),
             _ => return Err(self.is_not("a collection")),
@@ -168,11 +176,13 @@ impl Value {
             (Self::None, Self::None) => true,
             (Self::Zone(one), Self::Zone(other)) => one == other,
             (Self::Set(one), Self::Set(other)) => {
-                one.len() == other.len() && one.iter().all(|item| other.iter().any(|twin| twin.equals(item)))
+                let twins = Places::of(other.iter());
+                one.len() == other.len() && one.iter().all(|item| twins.find(item).is_some())
             }
             (Self::Dict(one), Self::Dict(pairs)) => {
+                let twins = Places::of(pairs.iter().map(|(key, _)| key));
                 one.len() == pairs.len()
-                    && one.iter().all(|(key, value)| other.get(key).is_some_and(|twin| twin.equals(value)))
+                    && one.iter().all(|(key, value)| twins.find(key).is_some_and(|at| pairs[at].1.equals(value)))
             }
             _ => self.compare(other) == Some(Some(Ordering::Equal)),
         }
