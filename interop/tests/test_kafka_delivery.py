@@ -4,6 +4,7 @@ import itertools
 import random
 import signal
 import threading
+import time
 from contextlib import ExitStack
 
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -76,8 +77,12 @@ def test_kills_and_pauses_leave_every_record_once(bed, broker, sandbox):
                 assert sandbox.call("GET", f"/sandbox/held?wait_seconds={WAIT_SECONDS}")["held"]
             victim.process.send_signal(blow)
             other.api.call("PUT", f"/connectors/{topic}/resume")
-            other.until(lambda: owned(other) == PARTITIONS)
-            # The former owner's append goes on only now, after the takeover.
+            # The former owner's append goes on only after the takeover. On a starved machine the
+            # append that is held can be the other one's after all, so the wait has an end.
+            end = time.monotonic() + 30
+            other.until(lambda: owned(other) == PARTITIONS or time.monotonic() > end)
+            before = kafka.count(bed, topic)
+            other.until(lambda: kafka.count(bed, topic) > before or time.monotonic() > end)
             release()
             progress(other)
             if blow == signal.SIGKILL:

@@ -70,10 +70,11 @@ pub async fn validate(State(api): State<Api>, Path(class): Path<String>, body: B
 fn blame(error: &Error, written: &Properties) -> (String, String) {
     let name = error.message.split_once(": ").map(|(name, _)| name).filter(|name| !name.contains(' '));
     let name = name.unwrap_or("connector.class");
-    // A message may quote a part of a value, which would let any caller read what a provider holds.
-    let message = match written.verbatim(name).is_some_and(config::has_reference) {
-        true => format!("{name}: its config provider gives no valid value"),
-        false => error.to_string(),
-    };
-    (name.into(), message)
+    // A message may quote a part of a value, even inside a key such as `transforms.PART.type`. That would let any
+    // caller read what a provider holds.
+    let is_about = |key: &str| name.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    match written.iter().find(|(key, value)| is_about(key) && config::has_reference(value)) {
+        Some((key, _)) => (key.into(), format!("{key}: its config provider gives no valid value")),
+        None => (name.into(), error.to_string()),
+    }
 }
