@@ -19,6 +19,7 @@ mod job_runs;
 mod kafka_bed;
 mod kafka_delivery;
 mod kafka_delivery_cycles;
+mod kafka_operate;
 mod kafka_records_bed;
 mod kafka_records_json;
 mod kafka_records_registry;
