@@ -220,6 +220,8 @@ class Job:
     folder: Path
     target: str
     """A table that does not exist yet, as project.dataset.table."""
+    checked: bool = False
+    """The run is not timed, so a program that keeps its rows in memory has to write them out."""
 
     @property
     def source(self) -> str:

@@ -2,7 +2,7 @@
 
 import statistics
 from contextlib import ExitStack
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from bench.lab import Lab, RunFailed, Sample, python
 from bench.paths import ROW_COUNT, TABLE, Program, Route
@@ -43,7 +43,7 @@ def check(lab: Lab, route: Route, programs: list[Program], data: Data) -> None:
     with ExitStack() as jobs:
         places = []
         for program in programs:
-            job = jobs.enter_context(lab.job(data))
+            job = replace(jobs.enter_context(lab.job(data)), checked=True)
             command = program(job)
             if command.discards:
                 continue

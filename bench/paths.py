@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from bench import airbyte, kafka, singer
+from bench import airbyte, frames, kafka, singer
 from bench.lab import BUCKET, Command, Job, python
 from bench.shapes import KEYS
 
@@ -151,6 +151,18 @@ ROUTES = {
     "to-csv": export("Table to CSV", "csv", peer=google("polars", "csv", goal=3)),
     "airbyte": Route(
         "Table to Airbyte records", airbyte.read, "jsonl", google("polars", "jsonl", goal=3)
+    ),
+    "to-python": Route(
+        "Table to Arrow, in Python",
+        frames.read(frames.OURS),
+        "arrow",
+        Peer("Google's client", frames.read(frames.GOOGLE), goal=2),
+    ),
+    "from-python": Route(
+        "Dataframe to table",
+        frames.write(frames.OURS),
+        TABLE,
+        Peer("Google's client", frames.write(frames.GOOGLE), goal=1),
     ),
     "from-jsonl": load("JSONL to table", "jsonl", peer=dlt("jsonl", goal=3)),
     "from-csv": load("CSV to table", "csv", peer=dlt("csv", goal=2)),

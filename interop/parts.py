@@ -13,8 +13,14 @@ REQUIREMENTS = Path(__file__).with_name("requirements")
 
 
 def clients() -> Venv:
-    """What the tests import: Google's clients, its analyzer and the file readers."""
-    return venv("interop", REQUIREMENTS / "clients.txt")
+    """What the tests import: Google's clients, its analyzer, file readers and dataframes."""
+    return venv("clients", REQUIREMENTS / "clients.txt")
+
+
+def spark() -> Venv:
+    """PySpark alone. It takes pyarrow and pandas from the clients."""
+    _program("java", "Spark needs Java 17 or later; install it")
+    return venv("spark", REQUIREMENTS / "spark.txt")
 
 
 def airbyte() -> Venv:

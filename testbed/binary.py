@@ -11,10 +11,10 @@ ROOT = Path(__file__).resolve().parent.parent
 
 @functools.cache
 def bqferry(*, release: bool = False) -> Path:
-    """`$BQFERRY_BIN`, or else the binary that cargo builds from this checkout."""
+    """`$BQFERRY_BIN`, or else the binary that cargo builds here, beside the Python module."""
     if named := os.environ.get("BQFERRY_BIN"):
         return Path(named).resolve(strict=True)
-    build = ["cargo", "build", "-p", "bqferry", "--message-format=json-render-diagnostics"]
+    build = ["cargo", "build", "--workspace", "--message-format=json-render-diagnostics"]
     if release:
         build.append("--release")
     output = subprocess.run(build, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout

@@ -44,18 +44,18 @@ def venv(
     with locked(made.folder):
         if not (made.python.exists() and stamp.exists() and stamp.read_text() == wanted):
             print(f"Installing {requirements.name} into {made.folder}", file=sys.stderr)
-            _uv("venv", "--clear", "--no-project", "--python", python, made.folder)
+            uv("venv", "--clear", "--no-project", "--python", python, made.folder)
             # Without bytecode, a program's first run would be slower than its later ones.
             options = ["--compile-bytecode", *([] if dependencies else ["--no-deps"])]
-            _uv("pip", "install", "--python", made.python, "-r", requirements, *options)
+            uv("pip", "install", "--python", made.python, "-r", requirements, *options)
             stamp.write_text(wanted)
     return made
 
 
-def _uv(*arguments: str | Path) -> None:
+def uv(*arguments: str | Path) -> None:
     def install(folder: Path) -> None:
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder), UV]
         subprocess.run(pip, check=True)
 
-    uv = cached(f"tools/{UV.replace('==', '-')}", install) / "bin" / "uv"
-    subprocess.run([uv, "--quiet", "--no-python-downloads", *arguments], check=True)
+    program = cached(f"tools/{UV.replace('==', '-')}", install) / "bin" / "uv"
+    subprocess.run([program, "--quiet", "--no-python-downloads", *arguments], check=True)

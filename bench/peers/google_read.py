@@ -19,12 +19,16 @@ from google.cloud.bigquery_storage_v1.services.big_query_read import transports
 GATHER_BYTES = 32 << 20
 
 
-def read(table: str) -> Iterable[pa.RecordBatch]:
+def clients(table: str) -> tuple[bigquery.Client, bigquery_storage.BigQueryReadClient]:
     unlimited = [("grpc.max_receive_message_length", -1)]
     channel = grpc.insecure_channel(os.environ["BIGQUERY_STORAGE_EMULATOR_HOST"], unlimited)
     transport = transports.BigQueryReadGrpcTransport(channel=channel)
     storage = bigquery_storage.BigQueryReadClient(transport=transport)
-    client = bigquery.Client(table.split(".")[0], credentials=AnonymousCredentials())
+    return bigquery.Client(table.split(".")[0], credentials=AnonymousCredentials()), storage
+
+
+def read(table: str) -> Iterable[pa.RecordBatch]:
+    client, storage = clients(table)
     batches: Iterable[pa.RecordBatch] = client.list_rows(table).to_arrow_iterable(storage)
     return batches
 

@@ -1,11 +1,15 @@
+import importlib
 import os
+import shutil
+import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 import testbed
-from interop import kafka_servers, servers
+from interop import kafka_servers, parts, servers
+from testbed import wheel
 
 pytest.register_assert_rewrite("interop.tests.bed", "interop.tests.kafka", "interop.tests.values")
 
@@ -67,3 +71,18 @@ def bed(sandbox, tmp_path):
 def outside(local_bigquery, tmp_path):
     """A bed on local-bigquery and fake-gcs-server, in which the sandbox has no part."""
     return Bed(local_bigquery, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """An environment with the wheel, which also sees what this process sees."""
+    folder = tmp_path_factory.mktemp("wheel") / "venv"
+    yield wheel.install(testbed.bqferry(), folder, parts.clients())
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def bqferry(installed):
+    """The installed package, imported here."""
+    with mock.patch.object(sys, "path", [str(installed.site_packages), *sys.path]):
+        yield importlib.import_module("bqferry")

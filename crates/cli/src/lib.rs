@@ -1,4 +1,4 @@
-//! bqferry's command line: arguments in, an exit code out.
+#![doc = include_str!("../README.md")]
 
 mod commands;
 mod grid;
@@ -7,10 +7,18 @@ mod session;
 
 use std::ffi::OsString;
 
-use bqferry_model::{Error, ErrorKind};
+pub use arrow;
+pub use bqferry_client as client;
+pub use bqferry_engine as engine;
+pub use bqferry_model as model;
+use bqferry_model::{Error, ErrorKind, Result};
+#[cfg(feature = "sandbox")]
+pub use bqferry_sandbox as sandbox;
 use clap::Parser;
+use tokio::runtime::{Builder, Runtime};
 
-use self::{commands::Command, report::Report, session::Connection};
+pub use self::session::{Connection, query_project};
+use self::{commands::Command, report::Report};
 
 /// Moves data into and out of Google BigQuery: exact, safe to kill, and fast
 #[derive(Parser)]
@@ -34,7 +42,16 @@ enum Exit {
     Different = 3,
 }
 
-/// Not generic, or each binary would compile all of the commands again.
+/// The runtime that the commands use. Tokio does only I/O, so a few threads serve it; codecs have a pool of their own.
+pub fn runtime() -> Result<Runtime> {
+    let io_threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(4));
+    // A main thread's stack, which a copy needs in an unoptimized build.
+    let built = Builder::new_multi_thread().worker_threads(io_threads).thread_stack_size(8 << 20).enable_all().build();
+    built.map_err(|cause| Error::io("cannot start", cause))
+}
+
+/// The command line: the program's name and its arguments in, an exit code out. It takes over SIGINT and SIGTERM.
+// Not generic, or each binary would compile all of the commands again.
 pub fn run(args: Vec<OsString>) -> u8 {
     let is_key =
         |arg: &OsString| ["PRIVATE KEY", "\"refresh_token\""].iter().any(|it| arg.to_string_lossy().contains(it));
@@ -52,17 +69,12 @@ pub fn run(args: Vec<OsString>) -> u8 {
         }
     };
     let report = Report::new(cli.json);
-    // Tokio does only I/O, so a few threads serve it; codecs have a pool of their own.
-    let io_threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(4));
-    let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(io_threads).enable_all().build() {
-        Ok(runtime) => {
-            let outcome = runtime.block_on(cli.command.run(&cli.connection, &report));
-            // A thread may still be waiting on stdin or on a stalled pipe.
-            runtime.shutdown_background();
-            outcome
-        }
-        Err(cause) => Err(Error::io("cannot start", cause)),
-    };
+    let outcome = runtime().and_then(|runtime| {
+        let outcome = runtime.block_on(cli.command.run(&cli.connection, &report));
+        // A thread may still be waiting on stdin or on a stalled pipe.
+        runtime.shutdown_background();
+        outcome
+    });
     let exit = match outcome {
         Ok(exit) => exit,
         Err(error) if error.kind == ErrorKind::OutputClosed => Exit::Done,

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bqferry_client::{Client, Credentials, Endpoints, Settings};
-use bqferry_engine::{Budget, ByteSize, Context};
+use bqferry_engine::{Budget, ByteSize, Context, Place};
 use bqferry_model::{Error, GcsPath, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -38,7 +38,7 @@ pub struct Connection {
     /// The memory to work in [default: 256MiB]
     #[arg(long, global = true, value_name = "SIZE")]
     pub memory: Option<ByteSize>,
-    /// The demo's own sandbox.
+    /// The URL of a sandbox, in place of what the environment says.
     #[arg(skip)]
     pub emulator: Option<String>,
 }
@@ -68,11 +68,15 @@ impl Connection {
         Ok(credentials.with_scopes(&self.scopes))
     }
 
-    pub fn open(&self, report: &Report) -> Result<Context> {
+    pub(crate) fn open(&self, report: &Report) -> Result<Context> {
+        let report = report.clone();
+        self.context(Arc::new(move |message: &str| report.notice(message)))
+    }
+
+    /// Contacts nobody yet. `on_notice` hears what a user should know of a run.
+    pub fn context(&self, on_notice: Arc<dyn Fn(&str) + Send + Sync>) -> Result<Context> {
         let credentials = self.credentials()?;
         let endpoints = self.emulator.as_deref().map_or_else(Endpoints::from_env, Endpoints::emulator)?;
-        let report = report.clone();
-        let on_notice = Arc::new(move |message: &str| report.notice(message));
         let client =
             Client::new(credentials, endpoints, Settings { on_notice: on_notice.clone(), ..Settings::from_env()? })?;
         Ok(Context {
@@ -89,6 +93,16 @@ pub async fn default_project(context: &Context) -> Option<String> {
     match &context.job_project {
         Some(project) => Some(project.clone()),
         None => context.client.default_project().await,
+    }
+}
+
+/// The project in which to run a query whose rows go to `destination`.
+pub async fn query_project(context: &Context, destination: Option<&Place>) -> Result<String> {
+    match (default_project(context).await, destination) {
+        (Some(project), _) => Ok(project),
+        (None, Some(Place::Table(table))) => Ok(table.project.clone()),
+        (None, _) if context.client.endpoints().is_emulator() => Ok("sandbox".into()),
+        (None, _) => Err(Error::invalid("no project is set to run the query in").remedy("add --job-project")),
     }
 }
 

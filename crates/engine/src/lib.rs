@@ -25,7 +25,10 @@ pub mod write;
 
 pub use context::{Context, Counter, Meter};
 pub use durable::Durable;
-pub use files::local::{Held, state_folder};
+pub use files::{
+    Batches,
+    local::{Held, state_folder},
+};
 pub use memory::{Budget, ByteSize};
 pub use place::Place;
 pub use purse::{Account, Purse};

@@ -96,7 +96,7 @@ fn task(entry: &Entry, source: CopySource, several: bool, apart: bool) -> Result
         CopySource::Places(places) => {
             places.first().and_then(|place| if let Place::Table(table) = place { Some(table) } else { None })
         }
-        CopySource::Query { .. } => None,
+        CopySource::Query { .. } | CopySource::Arrow(_) => None,
     };
     let name = match (&given.name, table) {
         (Some(name), Some(table)) if several => format!("{name}/{}", table.table),

@@ -54,14 +54,7 @@ impl Args {
             "-" => std::io::read_to_string(std::io::stdin()).map_err(|cause| Error::io("cannot read stdin", cause))?,
             _ => self.sql,
         };
-        let project = match (session::default_project(context).await, &self.destination) {
-            (Some(project), _) => project,
-            (None, Some(Place::Table(table))) => table.project.clone(),
-            (None, _) if context.client.endpoints().is_emulator() => "sandbox".into(),
-            (None, _) => {
-                return Err(Error::invalid("no project is set to run the query in").remedy("add --job-project"));
-            }
-        };
+        let project = session::query_project(context, self.destination.as_ref()).await?;
         let mut source = SourceOptions { format: self.format, ..SourceOptions::default() };
         (source.read.rows.limit, source.read.temp_dataset) = (self.limit, self.temp_dataset);
         if self.destination.is_none() && self.format.is_none() && !self.dry_run && std::io::stdout().is_terminal() {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod check;
+mod in_parts;
 pub(crate) mod state;
 mod to_files;
 mod to_table;
@@ -14,9 +15,11 @@ use futures::{FutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::in_parts::PartsPlan;
 use self::state::Position;
 use crate::{
-    ByteSize, Context, Demand, Place, Source, SourceOptions, Span, Window,
+    Batches, ByteSize, Context, Demand, Place, Source, SourceOptions, Span, Window,
+    files::Inputs,
     read::{Increment, Origin},
     rejects::{RejectOptions, Rejects},
     verify::Difference,
@@ -71,6 +74,7 @@ pub struct CopyOptions {
 pub enum CopySource {
     Places(Vec<Place>),
     Query { sql: String, project: String },
+    Arrow(Batches),
 }
 
 #[derive(Clone, Debug)]
@@ -215,6 +219,17 @@ impl CopyJob {
                 let origin = Origin::Query { sql: sql.clone(), project: project.clone() };
                 Source::plan(context, origin, &self.options.source).await
             }
+            CopySource::Arrow(batches) => {
+                let mut options = self.options.source.read.clone();
+                if self.options.write.mode == WriteMode::ReplacePartitions {
+                    options.rows.window = Window::default();
+                }
+                match options.table_option() {
+                    Some(option) => Err(Error::invalid(format!("{option} applies to a table as the source"))
+                        .remedy("leave it out; only --select and --limit apply to data in memory")),
+                    None => Ok(Source::Files(Inputs::of_batches(batches.clone()))),
+                }
+            }
         }
     }
 
@@ -233,6 +248,7 @@ impl CopyJob {
         match &self.source {
             CopySource::Places(places) => places.iter().map(|p| p.absolute().to_string()).collect::<Vec<_>>().join(" "),
             CopySource::Query { sql, project } => format!("{project}: {sql}"),
+            CopySource::Arrow(batches) => format!("Arrow data {}", self.run_id().unwrap_or(&batches.id)),
         }
     }
 

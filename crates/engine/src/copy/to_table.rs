@@ -109,7 +109,7 @@ fn mode(job: &CopyJob) -> WriteMode {
     }
 }
 
-async fn find_target(job: &CopyJob, context: &Context, source: &Source, table: &TableRef) -> Result<Target> {
+pub async fn find_target(job: &CopyJob, context: &Context, source: &Source, table: &TableRef) -> Result<Target> {
     let mut options = WriteOptions { mode: mode(job), ..job.options.write.clone() };
     // A table's rows have no order of their own.
     let new_name = |column: &String| job.options.columns.new_name(column);
@@ -146,13 +146,13 @@ fn identity(job: &CopyJob, source: &Source) -> Identity {
 }
 
 /// The table's own types come first; `--schema` speaks of the other columns.
-fn known_types(target: &Target, declared: Option<&Schema>) -> Option<Schema> {
+pub fn known_types(target: &Target, declared: Option<&Schema>) -> Option<Schema> {
     let held = target.input_types();
     declared.map(|declared| united(held.as_ref(), declared)).or(held)
 }
 
 /// The incoming columns, after those that `--schema` declares and the table lacks.
-fn with_declared(target: &Target, declared: Option<&Schema>, incoming: &Schema) -> Schema {
+pub fn with_declared(target: &Target, declared: Option<&Schema>, incoming: &Schema) -> Schema {
     let is_new =
         |field: &&Field| target.schema().is_none_or(|table| Field::position(&table.fields, &field.name).is_none());
     let new = declared.map(|declared| Schema::new(declared.fields.iter().filter(is_new).cloned().collect()));

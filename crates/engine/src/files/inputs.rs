@@ -20,7 +20,7 @@ use glob::{MatchOptions, Pattern};
 use tempfile::TempPath;
 use tokio::runtime::Handle;
 
-use super::{Location, hive, location::Entry};
+use super::{Batches, Location, hive, location::Entry};
 use crate::{ByteSize, Context, Place, SourceOptions, place::kind_of};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -40,6 +40,8 @@ struct Found {
     spool: Option<Arc<TempPath>>,
     /// The types that its folder records for Hive-style columns.
     folder_types: Arc<Schema>,
+    /// What stands in for the location's bytes.
+    batches: Option<Batches>,
 }
 
 impl Inputs {
@@ -85,6 +87,11 @@ impl Inputs {
     pub fn of_object(context: &Context, object: &Object, kind: FileKind) -> Self {
         let location = Location::Gcs(context.client.clone(), object.path(), 0);
         Self(vec![Found::new(location, kind, Entry::of_object("", object))])
+    }
+
+    pub fn of_batches(batches: Batches) -> Self {
+        let like_a_pipe = Found::new(Location::Standard, Format::Arrow.into(), Entry::default());
+        Self(vec![Found { name: "the data".into(), batches: Some(batches), ..like_a_pipe }])
     }
 
     /// The file that a run has written, or these parts of its folder.
@@ -191,7 +198,7 @@ impl Inputs {
     pub fn into_inputs(self, runtime: &Handle) -> Vec<Input> {
         let input = |file: Found| {
             let (name, kind, repeatable, runtime) =
-                (file.name.clone(), file.kind, file.is_repeatable(), runtime.clone());
+                (file.name.clone(), file.kind, file.is_repeatable() || file.batches.is_some(), runtime.clone());
             Input { name, kind, repeatable, open: Box::new(move || file.open(&runtime)) }
         };
         self.0.into_iter().map(input).collect()
@@ -211,7 +218,7 @@ impl fmt::Display for Inputs {
 impl Found {
     fn new(location: Location, kind: FileKind, entry: Entry) -> Self {
         let name = if matches!(location, Location::Standard) { "stdin".into() } else { location.to_string().into() };
-        Self { name, location, kind, entry, spool: None, folder_types: Arc::default() }
+        Self { name, location, kind, entry, spool: None, folder_types: Arc::default(), batches: None }
     }
 
     fn is_repeatable(&self) -> bool {
@@ -229,6 +236,7 @@ impl Found {
 
     fn open(&self, runtime: &Handle) -> io::Result<Opened> {
         Ok(match &self.location {
+            _ if let Some(batches) = &self.batches => batches.open(),
             Location::Gcs(client, path, _) => {
                 let download = client.download(path, Some(self.entry.version).filter(|&generation| generation != 0), 0);
                 Opened::Stream(Box::new(ObjectReader { download, piece: Bytes::new(), runtime: runtime.clone() }))

@@ -1,5 +1,6 @@
 //! Files as sources and destinations, on disk or in Cloud Storage.
 
+mod batches;
 mod folder;
 pub(crate) mod hive;
 mod inputs;
@@ -10,6 +11,7 @@ mod source;
 mod state;
 
 pub use self::{
+    batches::Batches,
     folder::{Attempt, Folder, size_of_rows},
     inputs::Inputs,
     location::Location,

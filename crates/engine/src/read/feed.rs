@@ -52,13 +52,17 @@ enum Kind {
 }
 
 impl Pass {
+    pub(super) fn of(progress: Progress) -> Self {
+        Self { progress, seen: None, until: None }
+    }
+
     /// The rest of a whole read by another program: the streams of its session, each with the rows taken from it.
     pub async fn of_streams(context: &Context, plan: &Plan, streams: Vec<(String, u64)>) -> Result<Self> {
         let rows = streams.iter().fold(0_u64, |rows, (_, offset)| rows.saturating_add(*offset));
         let open = streams.into_iter().map(|(name, offset)| Task { name, offset }).collect();
         let current = Some(storage::adopt(context, plan, open).await?);
         let progress = Progress { schema: plan.schema.clone(), rows, current, ..Progress::default() };
-        Ok(Self { progress, seen: None, until: None })
+        Ok(Self::of(progress))
     }
 }
 

@@ -10,6 +10,7 @@ mod plan;
 mod progress;
 mod query;
 mod reader;
+mod split;
 mod staging;
 mod storage;
 
@@ -19,5 +20,6 @@ pub use self::{
     feed::{Checkpoint, Feed, Mark, Pass},
     options::{Changes, Increment, ReadOptions, ReadVia, RowChoice},
     plan::{Conduct, Estimate, Origin, Plan},
+    split::Piece,
     storage::streams_in_budget,
 };

@@ -26,6 +26,9 @@ pub struct Plan {
     pub(super) may_stream: bool,
     pub(super) options: ReadOptions,
     pub(super) conduct: Conduct,
+    /// Other processes read the session's other streams, so this one cannot start again.
+    #[serde(default)]
+    pub(super) is_piece: bool,
     #[serde(skip)]
     pub(super) awaited: Awaited,
 }
@@ -216,6 +219,7 @@ impl Plan {
             may_stream: true,
             options: options.clone(),
             conduct: Conduct::default(),
+            is_piece: false,
             awaited: Awaited::default(),
         })
     }
@@ -333,7 +337,7 @@ impl Plan {
     }
 
     #[must_use]
-    pub(super) fn narrowed(mut self, condition: Option<String>) -> Self {
+    pub fn narrowed(mut self, condition: Option<String>) -> Self {
         if let Subject::Table { conditions, .. } = &mut self.subject {
             conditions.extend(condition);
         }

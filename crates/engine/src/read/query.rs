@@ -112,7 +112,8 @@ fn lapsed(error: ApiError) -> Error {
 /// Refuses a plan that passes `--max-bytes-billed`, and fixes its snapshot where one is needed.
 pub async fn prepare(context: &Context, plan: &mut Plan) -> Result<()> {
     if context.billing_allowance().is_some() {
-        context.check_cost(format_args!("reading {}", plan.name()), price(context, plan).await?.1)?;
+        let (_, bytes) = price(context, plan).await?;
+        context.check_cost(format_args!("reading {}", plan.name()), bytes)?;
     }
     if plan.snapshot.is_none() && (plan.needs_snapshot || ranges(plan).is_some()) {
         plan.snapshot = Some(now(context, plan).await?);

@@ -152,6 +152,17 @@ impl Reader {
         }
     }
 
+    /// Runs the query, if there is one, and leaves the tasks to others. A temporary table stays until it expires.
+    pub async fn tasks_only(mut self) -> Result<(Plan, Progress)> {
+        match self.context.clone().unless_stopped(self.find_tasks()).await {
+            Ok(_) => Ok((self.plan, self.progress)),
+            Err(error) => {
+                self.close().await;
+                Err(error)
+            }
+        }
+    }
+
     /// Stops the tasks and removes what was staged for them.
     pub async fn close(&mut self) {
         self.running = None;
@@ -210,14 +221,22 @@ impl Reader {
         self.context.check_cost(format_args!("reading the rest of {}", self.name), unbilled)
     }
 
-    /// Sets the next tasks running; false when there are none.
-    async fn advance(&mut self) -> Result<bool> {
+    /// Runs the next query unless there are current tasks; false when there is neither.
+    async fn find_tasks(&mut self) -> Result<bool> {
         if self.progress.current.is_none() {
             let Some(statement) = self.progress.queries.front().cloned() else { return Ok(false) };
             self.drop_temp_table().await;
             let job = query::run(&self.context, &self.plan, &statement, &mut self.progress).await?;
             self.progress.current = Some(query::tasks(&self.context, &mut self.plan, job, &mut self.progress).await?);
             self.progress.queries.pop_front();
+        }
+        Ok(true)
+    }
+
+    /// Sets the next tasks running; false when there are none.
+    async fn advance(&mut self) -> Result<bool> {
+        if !self.find_tasks().await? {
+            return Ok(false);
         }
         let (context, schema) = (self.context.clone(), Arc::new(self.progress.schema.clone()));
         let Tasks { carrier, open, expected_rows, .. } = self.tasks().clone();
@@ -251,7 +270,7 @@ impl Reader {
         let (context, plan) = (&self.context, &mut self.plan);
         let streaming = matches!(self.progress.current, Some(Tasks { carrier: Carrier::Streams { .. }, .. }));
         let users_query = plan.is_users_query();
-        self.reopenings += 1;
+        self.reopenings += if plan.is_piece { MOST_REOPENINGS + 1 } else { 1 };
         // A user's script runs once for each time that the user asks for it.
         if self.reopenings > if users_query { self.resumed.into() } else { MOST_REOPENINGS } || error.is_transient() {
             return Err(error.into());

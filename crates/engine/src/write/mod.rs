@@ -20,6 +20,7 @@ mod run;
 mod screen;
 mod series;
 mod shipment;
+mod spread;
 mod staging;
 mod tables;
 mod target;
@@ -35,6 +36,7 @@ pub use self::{
     publish::{Prepared, Published},
     run::{Fingerprint, Identity, Run, Session},
     shipment::{PendingJob, Receipt, ShipOptions, ShipVia, Shipment, Shipped, outside_stream_window},
+    spread::{Part, Spread},
     target::{Target, can_cluster},
     writer::Writer,
 };

@@ -170,6 +170,16 @@ impl Touched {
                 last = Some(span);
             }
         }
+        self.check_count()
+    }
+
+    pub fn unite(&mut self, other: Self) -> Result<()> {
+        self.null |= other.null;
+        self.spans.extend(other.spans);
+        self.check_count()
+    }
+
+    fn check_count(&self) -> Result<()> {
         if self.spans.len() + usize::from(self.null) > Self::MOST {
             return Err(Error::invalid(format!(
                 "the input has rows for more than {} partitions, which is BigQuery's limit for one job",

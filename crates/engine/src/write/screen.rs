@@ -30,6 +30,15 @@ pub struct Seen {
     pub keys_with_null: Vec<String>,
 }
 
+impl Seen {
+    pub fn unite(&mut self, other: Self) -> Result<()> {
+        self.rows += other.rows;
+        self.partitioned_by = self.partitioned_by.take().or(other.partitioned_by);
+        self.keys_with_null.extend(other.keys_with_null);
+        self.partitions.unite(other.partitions)
+    }
+}
+
 /// Compiled for one schema and one route. Columns are named by their place in a chunk.
 pub struct Screen {
     fields: Vec<Field>,

@@ -5,7 +5,7 @@ use std::{io::Read, path::PathBuf};
 use bqferry_engine::{Context, Place, Source, SourceOptions, pool};
 use bqferry_formats::{
     Compression, FileKind, Format,
-    decode::{Decoded, Files, Input, Opened, TextOptions},
+    decode::{Decoded, Files, Input, TextOptions},
     encode::{JsonDialect, JsonEncoder},
 };
 use bqferry_model::{Error, Result};
@@ -71,10 +71,7 @@ impl BatchFile {
         }
         let opened = pool::blocking(move || (input.open)()).await;
         let reader: Box<dyn Read + Send> =
-            match opened.map_err(|cause| Error::io(format!("cannot read {name}"), cause))? {
-                Opened::File(file) => Box::new(file),
-                Opened::Stream(stream) => stream,
-            };
+            opened.map_err(|cause| Error::io(format!("cannot read {name}"), cause))?.into_reader();
         Ok(match self.kind.compression {
             Some(Compression::Gzip) => blocks(flate2::read::MultiGzDecoder::new(reader), name).boxed(),
             _ => blocks(reader, name).boxed(),

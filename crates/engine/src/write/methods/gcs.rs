@@ -20,6 +20,9 @@ pub struct Objects {
     folder: GcsPath,
     extension: String,
     count: u64,
+    /// Those of other writers, for the same load.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    others: Vec<Objects>,
 }
 
 impl Objects {
@@ -27,11 +30,16 @@ impl Objects {
         GcsPath { name: format!("{}{number:08}.{}", self.folder.name, self.extension), ..self.folder.clone() }
     }
 
+    pub fn united(mut all: Vec<Self>) -> Option<Self> {
+        all.pop().map(|last| Self { others: all, ..last })
+    }
+
     /// Each by name where that is allowed, because then a missing one fails the job.
     pub fn uris(&self) -> Vec<String> {
-        match self.count {
-            count @ ..=MOST_URIS => (0..count).map(|number| self.path(number).to_string()).collect(),
-            _ => vec![format!("{}*", self.folder)],
+        let all = self.others.iter().chain([self]);
+        match all.clone().map(|objects| objects.count).sum() {
+            ..=MOST_URIS => all.flat_map(|objects| (0..objects.count).map(|n| objects.path(n).to_string())).collect(),
+            _ => all.map(|objects| format!("{}*", objects.folder)).collect(),
         }
     }
 }
@@ -44,7 +52,7 @@ pub(super) async fn deliver(
 ) -> Result<Delivered> {
     let Delivery { client, schema, room, most_at_once, .. } = delivery;
     let extension = if format == FileFormat::Avro { "avro" } else { "jsonl.gz" }.into();
-    let mut objects = Objects { folder, extension, count: 0 };
+    let mut objects = Objects { folder, extension, count: 0, others: Vec::new() };
     let encoder = Arc::new(load::encoder(format, &schema));
     let (header, file_bytes) = (encoder.header(), room / (AT_ONCE + 2));
     let pieces = encoded(chunks, move |chunk| encoder.encode(&chunk.batch)).fuse();

@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use bqferry_model::{Error, Result};
 use tempfile::SpooledTempFile;
 
@@ -28,8 +29,11 @@ pub struct Input {
 pub enum Opened {
     File(File),
     Stream(Box<dyn Read + Send>),
+    /// Arrow data in memory, which has no bytes to read. Opening it takes no batch from it.
+    Batches(SchemaRef, BatchIterator),
 }
 
+pub type BatchIterator = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 pub type Reader = Box<dyn Read + Send>;
 /// Bytes taken from the inputs, before decompression.
 pub type Progress = Arc<AtomicU64>;
@@ -92,10 +96,11 @@ impl Read for Counted {
 }
 
 impl Opened {
-    fn into_reader(self) -> Reader {
+    pub fn into_reader(self) -> Reader {
         match self {
             Self::File(file) => Box::new(file),
             Self::Stream(stream) => stream,
+            Self::Batches(..) => Box::new(io::empty()),
         }
     }
 }
@@ -111,6 +116,11 @@ impl Source {
 
     pub fn kind(&self) -> FileKind {
         self.input.kind
+    }
+
+    /// `None` for an input of bytes, or one that cannot be opened: reading its bytes then says why.
+    pub fn batches(&mut self) -> Option<(SchemaRef, BatchIterator)> {
+        if let Ok(Opened::Batches(schema, batches)) = self.open() { Some((schema, batches)) } else { None }
     }
 
     /// The decompressed bytes, from the start.

@@ -1,0 +1,5 @@
+"""`python -m bqferry`."""
+
+from bqferry._commands import bqferry
+
+bqferry()
