@@ -1,6 +1,13 @@
 //! A marker is planted in every secret, and has to reach no output, file, table or API reply.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    path::Path,
+    process::Stdio,
+    sync::mpsc::{self, Receiver},
+};
 
 use serde_json::{Value, json};
 
@@ -9,8 +16,27 @@ use crate::{
     singer_bed::{bins, state},
 };
 
-/// It survives quoting, escaping and a change of case to upper.
+/// It survives quoting and escaping.
 pub const MARKER: &str = "PLANTED0MARKER";
+/// `ann:` and the marker, as HTTP Basic spells them.
+pub const BASIC: &str = "YW5uOlBMQU5URUQwTUFSS0VS";
+
+/// Refuses each request by quoting its head. Returns its address, and each head that it has heard.
+pub fn parrot(status: u16) -> (String, Receiver<String>) {
+    let (listener, (tell, heard)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let head = lines.collect::<Vec<_>>().join("; ");
+            let body = json!({"error_code": status, "message": head}).to_string();
+            tell.send(head).ok();
+            let reply = format!("HTTP/1.1 {status} No\r\nConnection: close\r\nContent-Length: {}", body.len());
+            stream.write_all(format!("{reply}\r\n\r\n{body}").as_bytes()).ok();
+        }
+    });
+    (address, heard)
+}
 
 pub struct Watch {
     pub bed: Bed,
@@ -26,7 +52,7 @@ impl Watch {
         bed.sql("CREATE TABLE p.d.t AS SELECT 1 AS id");
         bed.post("/storage/v1/b?project=p", json!({"name": "lake"}));
         bed.set(json!({"require_auth": true, "quotas": false}));
-        Self { bed, secrets: vec![MARKER.into()], given: Vec::new() }
+        Self { bed, secrets: vec![MARKER.into(), BASIC.into()], given: Vec::new() }
     }
 
     pub fn give(&mut self, name: &str, contents: impl ToString) {
@@ -240,4 +266,20 @@ fn a_secret_in_the_wrong_place_is_refused_without_being_quoted() {
     }
     watch.give(".env", format!("TARGET_BIGQUERY_CREDENTIALS_JSON={text} '\n"));
     watch.run(&words("singer --config ENV")).exits(2);
+}
+
+#[test]
+fn a_proxy_that_quotes_the_request_shows_no_password() {
+    let (mut watch, (proxy, heard)) = (Watch::new(), parrot(407));
+    // Only workload federation follows a proxy while an emulator is set.
+    let key = watch.key("external_account");
+    watch.give("key.json", key);
+    let mut command = watch.bed.command(&words("ls bq://p --credentials key.json"));
+    for name in ["HTTP_PROXY", "http_proxy"] {
+        command.env(name, format!("http://ann:{MARKER}@{proxy}"));
+    }
+    command.env_remove("NO_PROXY").env_remove("no_proxy").env("BQFERRY_RETRY_TIME", "0.05");
+    let outcome = Outcome::of(command.spawn().unwrap()).says(&["signing in failed"]);
+    assert!(heard.try_recv().unwrap().contains(BASIC));
+    watch.search("the output", &outcome.stderr);
 }

@@ -2,6 +2,7 @@
 
 mod airbyte;
 mod increments;
+mod kafka;
 mod mended;
 mod process;
 mod singer;
@@ -29,12 +30,13 @@ const AT_ONCE: usize = 8;
 type Scenario = (&'static str, u32, fn(&mut Trial));
 
 /// Each with its share of the seeds.
-const SCENARIOS: [Scenario; 5] = [
+const SCENARIOS: [Scenario; 6] = [
     ("copy to a table", 34, to_table::play),
     ("copy to files", 30, to_files::play),
     ("incremental copy", 12, increments::play),
     ("Airbyte", 12, airbyte::play),
-    ("Singer", 12, singer::play),
+    ("Singer", 10, singer::play),
+    ("Kafka", 2, kafka::play),
 ];
 
 #[test]

@@ -13,10 +13,16 @@ use crate::bed::{Bed, Outcome, terminate, words};
 
 /// Where this stands in the input, the producer waits for over a second.
 pub const PAUSE: char = '\0';
+const GOAL_POLL: Duration = Duration::from_millis(100);
 /// Far past what a starved machine needs.
 const HUNG_AFTER: Duration = Duration::from_secs(300);
 
-pub struct Process {
+/// Whether a command that never ends by itself has done its work.
+pub type Goal<'a> = &'a dyn Fn() -> bool;
+
+pub struct Process<'a> {
+    /// Gone once it is reached, when the process gets SIGTERM.
+    pub goal: Option<Goal<'a>>,
     child: Child,
     started: Instant,
     stdout: Option<JoinHandle<Vec<u8>>>,
@@ -28,7 +34,7 @@ pub struct Process {
     stall: Option<Sender<()>>,
 }
 
-impl Process {
+impl Process<'_> {
     pub fn start(bed: &Bed, line: &str, input: &str, trouble: &Trouble) -> Self {
         let mut child = command(bed, line, trouble).spawn().unwrap();
         let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_owned());
@@ -55,11 +61,24 @@ impl Process {
             bytes
         });
         let stall = trouble.stalled_consumer.then_some(stall);
-        Self { child, started: Instant::now(), stdout: Some(stdout), ending, stderr: None, first_byte, stall }
+        Self {
+            goal: None,
+            child,
+            started: Instant::now(),
+            stdout: Some(stdout),
+            ending,
+            stderr: None,
+            first_byte,
+            stall,
+        }
     }
 
     pub fn ends_within(&mut self, time: Duration) -> bool {
         if self.stderr.is_none() {
+            let time = if self.goal.is_some() { GOAL_POLL } else { time };
+            if self.goal.take_if(|is_reached| is_reached()).is_some() {
+                self.terminate();
+            }
             match self.ending.recv_timeout(time) {
                 Err(RecvTimeoutError::Timeout) if self.started.elapsed() > HUNG_AFTER => {
                     self.kill();
@@ -96,7 +115,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for Process<'_> {
     fn drop(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();

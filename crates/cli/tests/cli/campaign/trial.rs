@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{
-    process::Process,
+    process::{Goal, Process},
     trouble::{Blow, Exposure, Fate, Trouble, pick},
 };
 use crate::bed::{Bed, Outcome};
@@ -64,10 +64,20 @@ impl Trial {
 
     /// One attempt. It may fail only for a reason, and only in a way that tells a scheduler to try again.
     pub fn attempt(&mut self, line: &str, input: &str) -> Outcome {
+        self.run(line, input, None)
+    }
+
+    /// One attempt by a command that runs until it is stopped.
+    pub fn attempt_until(&mut self, line: &str, goal: Goal) -> Outcome {
+        self.run(line, "", Some(goal))
+    }
+
+    fn run(&mut self, line: &str, input: &str, goal: Option<Goal>) -> Outcome {
         let (trouble, is_haunted) = (self.troubles.pop().unwrap_or_default(), self.held() > 0);
         self.story.push(format!("$ bqferry {line}\n  {}", describe(&trouble)));
         trouble.faults.iter().for_each(|(_, fault)| self.bed.fault(fault.clone()));
         let mut process = Process::start(&self.bed, line, input, &trouble);
+        process.goal = goal;
         let blow = trouble.blow.filter(|_| self.gets_stuck(&mut process));
         if let Some(blow) = blow {
             self.strike(blow, &mut process, &trouble);
@@ -82,7 +92,9 @@ impl Trial {
         }
         assert!(!outcome.stderr.contains("panicked"));
         match outcome.code {
-            Some(0) => self.troubles.clear(),
+            Some(0) => {}
+            // Stopping has a deadline, which a starved machine can miss.
+            Some(1) if goal.is_some_and(|is_reached| is_reached()) => {}
             _ if trouble.is_passing() && !is_haunted => panic!("it failed with nothing but passing faults"),
             Some(1) | None => self.pass(trouble.hours_after),
             // Somebody has to make room.
@@ -90,6 +102,11 @@ impl Trial {
             Some(code) => panic!("exit {code} tells a scheduler not to try again"),
         }
         outcome
+    }
+
+    /// Drops the troubles that no attempt has met.
+    pub fn calm_down(&mut self) {
+        self.troubles.clear();
     }
 
     /// A command that is no part of the schedule.

@@ -15,6 +15,8 @@ pub struct Exposure {
     pub unfenced: bool,
     /// The upload is too large to be kept, so a load that fails needs a rerun.
     pub is_large: bool,
+    /// It never gives up, so an outage has to end.
+    pub is_endless: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -164,7 +166,8 @@ fn lasting(rng: &mut Rng, exposure: &Exposure) -> (&'static str, Value) {
             let kind = if operation.starts_with("job.") { "job_error" } else { "error" };
             let fault = json!({
                 "operation": operation, "kind": kind, "reason": "quotaExceeded", "code": "RESOURCE_EXHAUSTED",
-                "message": "Quota exceeded: too much for one day.", "skip": rng.u8(..2), "times": 1_000_000,
+                "message": "Quota exceeded: too much for one day.", "skip": rng.u8(..2),
+                "times": if exposure.is_endless { 2 } else { 1_000_000 },
             });
             return ("quota", fault);
         }
@@ -172,6 +175,6 @@ fn lasting(rng: &mut Rng, exposure: &Exposure) -> (&'static str, Value) {
         3 => json!({"kind": "cut"}),
         _ => json!({"kind": "error", "status": 503, "after_effect": rng.bool()}),
     };
-    fault["times"] = 1_000_000.into();
+    fault["times"] = if exposure.is_endless { 30 } else { 1_000_000 }.into();
     ("outage", aim(rng, &exposure.operations, fault))
 }

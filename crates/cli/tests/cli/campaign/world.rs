@@ -178,7 +178,8 @@ pub fn file_rows(bed: &Bed, place: &str) -> Vec<Row> {
 
 /// Whatever was staged is gone, expires by itself, or is removed by a later run of its kind.
 pub fn assert_nothing_stays(trial: &mut Trial) {
-    let is_ours = |table: &String| table.starts_with('_') && !table.starts_with("_bqferry_cursor_");
+    let holds_position = |table: &str| ["_bqferry_cursor_", "_bqferry_merged_"].iter().any(|it| table.starts_with(it));
+    let is_ours = |table: &String| table.starts_with('_') && !holds_position(table);
     for table in tables(&trial.bed).into_iter().filter(is_ours) {
         assert!(trial.bed.get(&format!("{TABLES}/{table}"))["expirationTime"].is_string(), "{table} never expires");
     }
