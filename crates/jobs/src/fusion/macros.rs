@@ -67,6 +67,10 @@ impl<'a> Macros<'a> {
     }
 
     fn value(&self, name: &str, connects: bool, level: usize) -> Result<String> {
+        // A stray ${ in a key would make a name of the rest of it, which the errors below would show.
+        if name.contains(['"', '\n']) && !name.starts_with("logicalStartTime(") {
+            return Err(Error::invalid("a ${ starts no macro").remedy("write \\${ for the two characters"));
+        }
         let Some((function, arguments)) = name.strip_suffix(')').and_then(|call| call.split_once('(')) else {
             let value = self.variables.get(name, connects).ok_or_else(|| variables::unset(name))?;
             return self.whole(&value, connects, level);
