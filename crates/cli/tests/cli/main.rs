@@ -29,6 +29,7 @@ mod pipeline;
 mod read;
 mod resume;
 mod secrets;
+mod secrets_jobs;
 mod secrets_kafka;
 mod service_rules;
 mod sign_in;

@@ -5,7 +5,7 @@ use std::{
     io::{BufRead, BufReader, Write},
     net::TcpListener,
     path::Path,
-    process::Stdio,
+    process::{Command, Stdio},
     sync::mpsc::{self, Receiver},
 };
 
@@ -76,10 +76,17 @@ impl Watch {
     /// Runs a command, and searches all that it left.
     #[track_caller]
     pub fn run(&self, args: &[&str]) -> Outcome {
-        let mut command = self.bed.command(args);
+        self.searched(self.bed.command(args))
+    }
+
+    #[track_caller]
+    pub fn searched(&self, mut command: Command) -> Outcome {
         command.env("BQFERRY_RETRY_TIME", "0.05").env("RUST_LOG", "trace").stdin(Stdio::null());
         let outcome = Outcome::of(command.spawn().unwrap());
-        self.search(&format!("the output of {args:?}"), &format!("{}{}", outcome.stdout, outcome.stderr));
+        self.search(
+            &format!("the output of {:?}", command.get_args().collect::<Vec<_>>()),
+            &format!("{}{}", outcome.stdout, outcome.stderr),
+        );
         self.search_files(&self.bed.path(""));
         outcome
     }

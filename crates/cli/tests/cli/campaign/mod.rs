@@ -2,6 +2,7 @@
 
 mod airbyte;
 mod increments;
+mod jobs;
 mod kafka;
 mod mended;
 mod process;
@@ -30,12 +31,13 @@ const AT_ONCE: usize = 8;
 type Scenario = (&'static str, u32, fn(&mut Trial));
 
 /// Each with its share of the seeds.
-const SCENARIOS: [Scenario; 6] = [
-    ("copy to a table", 34, to_table::play),
-    ("copy to files", 30, to_files::play),
+const SCENARIOS: [Scenario; 7] = [
+    ("copy to a table", 30, to_table::play),
+    ("copy to files", 26, to_files::play),
     ("incremental copy", 12, increments::play),
-    ("Airbyte", 12, airbyte::play),
+    ("Airbyte", 10, airbyte::play),
     ("Singer", 10, singer::play),
+    ("job file or pipeline", 10, jobs::play),
     ("Kafka", 2, kafka::play),
 ];
 

@@ -8,7 +8,8 @@ use super::{
 
 pub const STREAMS: &[&str] = &["CreateReadSession", "ReadRows", "ReadRows", "ReadRows"];
 pub const QUERY: &[&str] = &["jobs.*", "job.query"];
-const EXTRACT: &[&str] = &["jobs.*", "job.extract", "buckets.*", "objects.download", "objects.download", "objects.*"];
+pub const EXTRACT: &[&str] =
+    &["jobs.*", "job.extract", "buckets.*", "objects.download", "objects.download", "objects.*"];
 pub const UPLOAD: &[&str] = &["objects.insert", "objects.insert", "objects.delete", "objects.*"];
 
 pub fn read_path(trial: &mut Trial) -> (&'static str, Operations) {
@@ -107,8 +108,7 @@ fn to_folder(trial: &mut Trial, mut line: String, folder: &str, source: &[Row]) 
         assert_one_of(&found, &[&all.iter().filter(|row| found.contains(row)).cloned().collect::<Vec<_>>()]);
         assert!([&old, source].iter().any(|rows| rows.iter().all(|row| found.contains(row))), "old rows went early");
         // Deleting the state and the note of that ends the run, even if a kill beats the exit.
-        let is_forgotten = world::files(&trial.bed, &state).is_empty()
-            && !trial.bed.list(".state/bqferry").iter().any(|name| name.starts_with("closing-"));
+        let is_forgotten = world::files(&trial.bed, &state).is_empty() && !world::has_run_record(&trial.bed);
         let has_ended = outcome.code.is_none() && outcome.stderr.contains("Copied") && is_forgotten;
         if outcome.code == Some(0) || has_ended {
             let kept = if is_named { "_bqferry_" } else { "_bqferry_partitions.json" };

@@ -65,13 +65,12 @@ pub fn play(trial: &mut Trial) {
     );
 
     trial.expose(&Exposure { operations, is_large, ..Exposure::default() });
-    let has_record = |trial: &Trial| trial.bed.list(".state/bqferry").iter().any(|name| name.ends_with(".json"));
     loop {
         let outcome = trial.attempt(&line, &input);
         assert_one_of(&table_rows(&trial.bed, "t"), &[&before, &after]);
         // Deleting the record ends the run, even if a kill beats the exit.
         if outcome.code == Some(0)
-            || (outcome.code.is_none() && outcome.stderr.contains("Copied") && !has_record(trial))
+            || (outcome.code.is_none() && outcome.stderr.contains("Copied") && !world::has_run_record(&trial.bed))
         {
             break;
         }
@@ -79,7 +78,7 @@ pub fn play(trial: &mut Trial) {
     trial.settle();
     assert_one_of(&table_rows(&trial.bed, "t"), &[&after]);
     assert!(!has_bad_row || trial.bed.read("rejects.jsonl").contains("no number"), "the bad row is lost");
-    assert!(!has_record(trial), "the next run would take itself for a repeat");
+    assert!(!world::has_run_record(&trial.bed), "the next run would take itself for a repeat");
     world::assert_nothing_stays(trial);
 }
 

@@ -176,6 +176,11 @@ pub fn file_rows(bed: &Bed, place: &str) -> Vec<Row> {
     ordered(file_lines(bed, place).iter().map(from_json))
 }
 
+/// Whether this machine remembers a copy as unfinished.
+pub fn has_run_record(bed: &Bed) -> bool {
+    bed.list(".state/bqferry").iter().any(|name| name.ends_with(".json") || name.starts_with("closing-"))
+}
+
 /// Whatever was staged is gone, expires by itself, or is removed by a later run of its kind.
 pub fn assert_nothing_stays(trial: &mut Trial) {
     let holds_position = |table: &str| ["_bqferry_cursor_", "_bqferry_merged_"].iter().any(|it| table.starts_with(it));
