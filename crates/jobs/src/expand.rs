@@ -102,7 +102,9 @@ fn task(entry: &Entry, source: CopySource, several: bool, apart: bool) -> Result
         (Some(name), Some(table)) if several => format!("{name}/{}", table.table),
         (Some(name), _) => name.clone(),
         (None, Some(table)) => format!("{}.{}", table.dataset, table.table),
-        (None, None) if given.query.is_some() => "query".into(),
+        (None, None) if given.query.is_some() => {
+            format!("the query for {}", given.destination.as_deref().unwrap_or_default())
+        }
         (None, None) => given.source.join(" "),
     };
     let values = [given.name.as_ref(), table.map(|t| &t.project), table.map(|t| &t.dataset), table.map(|t| &t.table)];

@@ -49,7 +49,13 @@ pub fn read(
         root.get("connections").and_then(|node| reader.noted(node.pairs("`connections`"))).unwrap_or_default();
     connections.iter().for_each(|connection| reader.check_keys(&connection.node));
     let defaults = root.get("defaults").map_or(Some(Layer::default()), |node| reader.layer(node, "`defaults`"));
-    let copies = root.get("copies").map_or(&[][..], Node::items);
+    let copies = match root.get("copies") {
+        Some(node) if node.pairs("").is_ok_and(|pairs| !pairs.is_empty()) => {
+            reader.mistakes.push(node.mistake("`copies` must be a list", "start each copy with `- `"));
+            &[]
+        }
+        list => list.map_or(&[][..], Node::items),
+    };
     if copies.is_empty() && reader.mistakes.is_empty() {
         reader.mistakes.push(root.mistake("there is nothing to copy", "list the copies under `copies:`"));
     }
@@ -104,6 +110,15 @@ impl Reader<'_, '_> {
             let (key, declared) = (pair.key.as_str(), &self.entries.declared);
             let connects = self.connection.find(key).is_some();
             let read = match key {
+                "dry-run" | "json" => Err(misplaced(pair, &format!("on the command line, as --{key}"))),
+                "mode"
+                    if pair
+                        .node
+                        .text()
+                        .is_some_and(|mode| mode.starts_with("historical") || mode.starts_with("live")) =>
+                {
+                    Err(pair.node.mistake("`mode` says how rows are written", "did you mean `sync`?"))
+                }
                 "to" => Err(misnamed(pair, "destination")),
                 "from" if pair.node.text().is_some_and(|text| text.contains("://")) => Err(misnamed(pair, "source")),
                 _ if declared.find(key).is_none() && (self.job.find(key).is_some() || SECTIONS.contains(&key)) => {
@@ -118,9 +133,7 @@ impl Reader<'_, '_> {
 
     fn entry(&mut self, copy: &Node, defaults: Option<Layer>, connections: &[Pair]) -> Option<Entry> {
         let (own, mut defaults) = (self.layer(copy, "a copy")?, defaults?);
-        if own.get("query").is_some() {
-            defaults.unset("source");
-        }
+        drop_outdated(&mut defaults, &own);
         let chosen = choose(&defaults.clone().under(&own), connections);
         let pairs = self.noted(chosen)?.and_then(|connection| connection.pairs("").ok()).unwrap_or_default();
         // A wrong key has been noted, and the sign-in would only seem incomplete.
@@ -129,6 +142,21 @@ impl Reader<'_, '_> {
         let entry = self.entries.make(&defaults.under(&connection).under(&own), &copy.at);
         self.noted(entry)
     }
+}
+
+/// Takes back the defaults that a copy's own options leave without a meaning.
+fn drop_outdated(defaults: &mut Layer, own: &Layer) {
+    let merged = defaults.clone().under(own);
+    let has = |key| merged.get(key).is_some();
+    let outdated = [
+        (own.get("query").is_some(), &["source"][..]),
+        (own.get("source").is_some(), &["query"]),
+        (own.get("cursor").is_some(), &["changes"]),
+        (own.get("changes").is_some() || (defaults.get("cursor").is_some() && !has("cursor")), &["cursor", "lookback"]),
+        (!has("follow") && !has("sync"), &["interval"]),
+        (own.text("mode").is_some_and(|mode| mode != "upsert"), &["key", "delete-when"]),
+    ];
+    outdated.iter().filter(|(applies, _)| *applies).flat_map(|(_, keys)| *keys).for_each(|key| defaults.unset(key));
 }
 
 fn choose<'c>(layer: &Layer, connections: &'c [Pair]) -> Result<Option<&'c Node>> {

@@ -60,12 +60,14 @@ impl Job {
         let expanded: Vec<_> =
             stream::iter(&entries).map(|entry| tasks(entry, apart)).buffered(LOOKUPS_AT_ONCE).collect().await;
         let (mut tasks, mut failures) = (Vec::new(), Vec::new());
-        for found in
-            expanded.into_iter().filter_map(|found| found.map_err(|mistake| mistakes.push(mistake)).ok()).flatten()
-        {
-            match found {
-                Ok(task) => tasks.push(task),
-                Err((name, error)) => failures.push(Outcome::unstarted(secrets.hide(&name), secrets.hide_in(error))),
+        for (entry, found) in entries.iter().zip(expanded) {
+            for found in found.map_err(|mistake| mistakes.push(mistake)).unwrap_or_default() {
+                match found {
+                    Ok(task) => tasks.push(task),
+                    Err((name, error)) => {
+                        failures.push(Outcome::unstarted(secrets.hide(&name), entry.at.clone(), secrets.hide_in(error)))
+                    }
+                }
             }
         }
         mistakes.extend(expand::conflicts(&tasks));

@@ -13,6 +13,7 @@ use clap::{
 
 use crate::yaml::{self, Node, Pair, Value};
 
+const MOST_LISTED: usize = 20;
 pub const COMMAND_LINE: &str = "the command line";
 
 /// An option as it was given. With no values, it takes back what a lower layer says.
@@ -218,7 +219,11 @@ impl<T: Args> Declared<T> {
 }
 
 pub fn unknown<'a>(pair: &Pair, known: impl Iterator<Item = &'a str>) -> Error {
-    let remedy = suggestion(&pair.key, known).unwrap_or_else(|| "check its spelling and its indentation".into());
+    let known: Vec<_> = known.collect();
+    let remedy = suggestion(&pair.key, known.iter().copied()).unwrap_or_else(|| match known.len() {
+        ..=MOST_LISTED => format!("choose from {}", known.join(", ")),
+        _ => "check its indentation; `bqferry copy --help` lists the options".into(),
+    });
     Error::invalid(format!("{} is not an option here", yaml::shown(&pair.key))).at(&pair.at).remedy(remedy)
 }
 

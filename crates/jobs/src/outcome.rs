@@ -7,6 +7,8 @@ use bqferry_model::Error;
 
 pub struct Outcome {
     pub name: String,
+    /// Its place in the file.
+    pub at: String,
     /// `None` if its source could not be looked up.
     pub destination: Option<String>,
     pub status: Status,
@@ -29,8 +31,8 @@ pub enum Status {
 }
 
 impl Outcome {
-    pub(crate) fn unstarted(name: String, error: Error) -> Self {
-        Self { name, destination: None, status: Status::Failed(error), meter: Arc::default(), took: Duration::ZERO }
+    pub(crate) fn unstarted(name: String, at: String, error: Error) -> Self {
+        Self { name, at, destination: None, status: Status::Failed(error), meter: Arc::default(), took: Duration::ZERO }
     }
 }
 

@@ -210,7 +210,14 @@ fn outcome(task: &Task, status: Result<Status>, started: Instant, secrets: &Secr
         Ok(status) => status,
     };
     let (name, destination) = (secrets.hide(&task.name), Some(secrets.hide(&task.job.destination.to_string())));
-    Outcome { name, destination, status, meter: task.context.meter.clone(), took: started.elapsed() }
+    Outcome {
+        name,
+        at: task.at.clone(),
+        destination,
+        status,
+        meter: task.context.meter.clone(),
+        took: started.elapsed(),
+    }
 }
 
 /// Each poll, and each table of a wildcard, would say the same things again.

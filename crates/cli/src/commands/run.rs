@@ -111,7 +111,7 @@ fn counters(meter: &Meter) -> [(&'static str, &Counter); 6] {
 
 /// A line for a copy that has ended.
 fn show(outcome: &Outcome, report: &Report) {
-    let Outcome { name, destination, status, meter, took } = outcome;
+    let Outcome { name, at, destination, status, meter, took } = outcome;
     let copied = || {
         let rejected = Some(meter.rows_rejected.get()).filter(|&count| count > 0);
         let rejected = rejected.map(|count| format!(", {count} rejected")).unwrap_or_default();
@@ -130,7 +130,7 @@ fn show(outcome: &Outcome, report: &Report) {
         Status::Different(difference) => format!("different: {name}: {}, and verify found: {difference}", copied()),
         Status::Failed(Error { message, remedy, .. }) => {
             format!(
-                "failed: {name}: {message}{}",
+                "failed: {name} ({at}): {message}{}",
                 remedy.as_ref().map_or(String::new(), |remedy| format!("\n  help: {remedy}"))
             )
         }
@@ -139,8 +139,8 @@ fn show(outcome: &Outcome, report: &Report) {
     report.line(&line);
 }
 
-fn describe(Outcome { name, destination, status, meter, took }: &Outcome) -> Value {
-    let mut copy = json!({"copy": name, "destination": destination, "status": status.name()});
+fn describe(Outcome { name, at, destination, status, meter, took }: &Outcome) -> Value {
+    let mut copy = json!({"copy": name, "at": at, "destination": destination, "status": status.name()});
     if let Status::Planned(preview) = status {
         (copy["bytes_estimated"], copy["dollars_estimated"]) = (preview.bytes_billed.into(), preview.dollars.into());
         return copy;

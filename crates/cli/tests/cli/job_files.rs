@@ -49,6 +49,19 @@ copies:
 }
 
 #[test]
+fn a_default_that_a_copy_has_made_meaningless_is_dropped() {
+    let bed = shop();
+    let job = "
+defaults: {destination: bq://p/m, location: US, mode: upsert, key: id, cursor: id, lookback: 5, interval: 1m}
+copies:
+  - {source: bq://p/d/a}
+  - {source: bq://p/d/b, mode: overwrite, cursor: }
+  - {source: bq://p/d/c}
+";
+    bed.job(job, "").exits(2).says(&["2 done", "failed: d.c (job.yaml:6): "]);
+}
+
+#[test]
 fn text_and_variables_arrive_as_written() {
     let bed = Bed::new();
     bed.write("in.csv", "v\nno\n007\n1e3\nnull\n7\n1000\nfalse\n");
@@ -74,6 +87,10 @@ fn each_mistake_is_shown_at_its_line_and_nothing_is_copied() {
         ("  limit: ten", &["job.yaml:6: `limit` cannot be `ten`"]),
         ("  cast:\n    id: STRING\n    email: TEXT", &["job.yaml:8:", "`TEXT` is not a type"]),
         ("  mask:\n    email:", &["job.yaml:7: `mask` needs text"]),
+        ("  mode: live", &["job.yaml:6:", "did you mean `sync`?"]),
+        ("  key: id", &["job.yaml:4: --key applies to a table"]),
+        ("  from: yesterday", &["job.yaml:4:", "2024-01-31"]),
+        ("tables: []", &["job.yaml:6:", "connections, defaults, copies"]),
         ("  verify: maybe", &["job.yaml:6:", "true or false"]),
         ("  lookback: 5m", &["job.yaml:6: `lookback` needs `cursor`"]),
         ("  cursor: id\n  changes: true", &["does not go with", "job.yaml:6", "job.yaml:7"]),

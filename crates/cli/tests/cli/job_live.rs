@@ -27,7 +27,7 @@ defaults: {source: bq://p/d/t, destination: 'bq://p/d/{name}', cursor: n, lookba
 copies:
   - {name: both, sync: historical-then-live}
   - {name: live, sync: live}
-  - {name: changed, sync: live, cursor: , lookback: , changes: appends}
+  - {name: changed, sync: live, changes: appends}
   - {name: once, sync: historical}
 ",
     );
@@ -71,7 +71,7 @@ fn from_now_works_for_each_type_of_cursor_and_for_a_view_or_an_empty_table() {
 fn with_a_bucket_the_snapshot_is_extracted_and_polls_go_on_from_it() {
     let bed = events();
     let job = "connections: {c: {bucket: stage}}\ncopies: [{source: bq://p/d/t, destination: bq://p/d/u, cursor: n}]";
-    bed.write("job.yaml", job);
+    assert_eq!(bed.job(job, "--dry-run --json").succeeds().summary()["bytes_estimated"], 10 << 20);
     bed.fault(json!({"operation": "job.extract", "kind": "hold"}));
     let child = bed.spawn("run job.yaml");
     bed.wait_until_held();

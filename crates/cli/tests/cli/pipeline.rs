@@ -96,6 +96,29 @@ fn dates_and_the_filter_choose_the_rows() {
 }
 
 #[test]
+fn external_tables_integer_partitions_and_required_filters_read_as_in_the_original() {
+    let bed = taps();
+    bed.sql("CREATE TABLE p.d.strict (id INT64, day DATE) PARTITION BY day OPTIONS(require_partition_filter = true)");
+    bed.sql("INSERT p.d.strict VALUES (7, '2025-05-01')");
+    assert_eq!(ids(run(&bed, json!({"table": "strict"}), "")), "7");
+    run(&bed, json!({"table": "strict", "filter": "id = 7"}), "").exits(2).says(&["`day`"]);
+
+    bed.post("/storage/v1/b?project=p", json!({"name": "lake"}));
+    bed.run("copy bq://p/d/t gs://lake/t.avro --select id").succeeds();
+    bed.run("copy bq://p/d/t bq://p/d/ranged --partition-by id:0:10:2").succeeds();
+    let (schema, files) = (
+        json!({"fields": [{"name": "id", "type": "INT64"}]}),
+        json!({"sourceFormat": "AVRO", "sourceUris": ["gs://lake/*"]}),
+    );
+    let external = json!({"tableReference": {"tableId": "x"}, "schema": schema, "externalDataConfiguration": files});
+    bed.post("/bigquery/v2/projects/p/datasets/d/tables", external);
+    for table in ["x", "ranged"] {
+        let changes = json!({"table": table, "filter": "id > 2", "partitionTo": "2020-01-01"});
+        assert_eq!(ids(run(&bed, changes, "").says(&["dates are ignored"])), "34");
+    }
+}
+
+#[test]
 fn views_need_their_switch_and_a_large_result_goes_where_it_is_told() {
     let bed = taps();
     bed.sql("CREATE VIEW p.d.v AS SELECT * FROM p.d.t; CREATE MATERIALIZED VIEW p.d.m AS SELECT * FROM p.d.t");

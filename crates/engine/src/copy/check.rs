@@ -6,7 +6,7 @@ use bqferry_formats::{
 };
 use bqferry_model::{Error, Result, Type};
 
-use super::{CopyJob, CopyOptions, CopySource};
+use super::{CopyJob, CopyOptions, CopySource, to_files};
 use crate::{Context, Place, Source, pool, write::WriteMode};
 
 fn refuse(cause: impl std::fmt::Display, remedy: &str) -> Result<()> {
@@ -19,7 +19,11 @@ impl CopyJob {
         if !matches!(self.destination, Place::Table(_)) && self.destination.to_string().contains('*') {
             return refuse(format!("{} is a pattern", self.destination), "name a file, or a folder that ends with /");
         }
-        let CopyOptions { increment, follow, .. } = &self.options;
+        if !matches!(self.destination, Place::Table(_)) {
+            to_files::check(self)?;
+        }
+        let CopyOptions { source, increment, follow, .. } = &self.options;
+        source.read.rows.window.bounds()?;
         match increment.is_on() {
             true => self.check_increment(),
             false if *follow || increment.from_now || increment.lookback.is_some() => {

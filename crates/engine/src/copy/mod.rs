@@ -165,12 +165,14 @@ impl CopyJob {
         self.check_source(context, &source).await?;
         let mut preview = match &source {
             Source::BigQuery(plan) => {
-                let estimate = plan.estimate(context).await?;
+                let estimate = plan.as_first_read(context, &self.options.increment)?.estimate(context).await?;
                 Preview { lines: estimate.lines, bytes_billed: estimate.bytes, dollars: estimate.dollars }
             }
             Source::Files(inputs) => Preview { lines: vec![format!("read {inputs}")], bytes_billed: 0, dollars: 0.0 },
         };
-        if self.options.increment.is_on() {
+        if self.options.increment.from_now {
+            preview.lines.push("that is the price of all rows, of which --from-now reads only the newest".into());
+        } else if self.options.increment.is_on() {
             preview.lines.push("that is the first run's read; a later one reads only what is new".into());
         }
         preview.lines.push(match &self.destination {

@@ -38,7 +38,7 @@ pub async fn describe(job: &CopyJob, context: &Context, source: Source) -> Resul
     Ok(format!("write {} to {}{replacing}", check(job)?, job.destination))
 }
 
-fn check(job: &CopyJob) -> Result<FileKind> {
+pub fn check(job: &CopyJob) -> Result<FileKind> {
     let (write, destination) = (&job.options.write, &job.destination);
     let for_tables = [
         ("this --mode", !matches!(write.mode, WriteMode::Append | WriteMode::Overwrite)),

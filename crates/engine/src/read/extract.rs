@@ -26,7 +26,7 @@ use crate::{
 pub fn is_direct(plan: &Plan) -> bool {
     let whole_and_current =
         |conditions: &[String]| conditions.is_empty() && plan.snapshot.is_none() && !plan.needs_snapshot;
-    matches!(&plan.subject, Subject::Table { facts, conditions } if facts.has_time_travel() && !facts.requires_partition_filter && whole_and_current(conditions))
+    matches!(&plan.subject, Subject::Table { facts, conditions } if facts.has_time_travel() && (!facts.requires_partition_filter || plan.options.exports_unfiltered) && whole_and_current(conditions))
 }
 
 /// Whatever is staged on the way is in `progress` and `lease` at once, so that a failure can remove it.

@@ -52,6 +52,10 @@ pub struct ReadOptions {
     /// table is clustered on its key]
     #[arg(long, value_name = "SIZE", help_heading = "How to read")]
     pub range_size: Option<ByteSize>,
+    /// A table that requires a partition filter may be exported whole, which BigQuery allows.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub exports_unfiltered: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]

@@ -4,7 +4,7 @@ use bqferry_client::{DryRun, QueryJob, Table, TableKind};
 use bqferry_model::{DatasetRef, Error, Field, Result, Schema, TableRef, Type, text};
 use serde::{Deserialize, Serialize};
 
-use super::{ReadOptions, ReadVia, check_orderable, extract, job::Awaited, query, storage};
+use super::{Increment, ReadOptions, ReadVia, check_orderable, extract, job::Awaited, query, storage};
 use crate::{ByteSize, Context, sql};
 
 pub enum Origin {
@@ -278,6 +278,13 @@ impl Plan {
             self = self.without_restarts(context);
         }
         Ok(self)
+    }
+
+    /// For pricing: an incremental copy's first read is of a snapshot, which no export job can take by itself.
+    pub fn as_first_read(&self, context: &Context, increment: &Increment) -> Result<Self> {
+        let needs_snapshot = increment.is_on() && self.facts().is_some_and(Facts::has_time_travel);
+        let plan = Self { needs_snapshot, ..self.clone() };
+        if increment.from_now { plan.polling(context) } else { Ok(plan) }
     }
 
     /// Refuses a cursor that the source lacks, or that has no order.

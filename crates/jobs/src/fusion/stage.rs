@@ -157,6 +157,7 @@ impl Source<'_> {
         let address = format!("bq://{project}/{dataset}/{table}");
         address.parse::<Place>()?;
         options.source = vec![address];
+        options.copy.source.read.exports_unfiltered = true;
         if options.reference_name.is_none() {
             context.client = context.client.with_job_labels(lineage(&format!("{project}.{dataset}.{table}")));
         }
