@@ -217,7 +217,7 @@ ROUTES = {
     "verify": Route("Verify a table against Parquet", verify, None),
 }
 NEAREST = {
-    "to-parquet": ["to-avro", "to-arrow", "query", "extract", "cursor", "verify"],
+    "to-parquet": ["to-avro", "to-arrow", "query", "extract", "cursor", "verify", "job"],
     "from-csv": ["from-avro", "from-arrow", "from-parquet"],
     "from-parquet": ["gcs", "storage", "insert", "upsert", "overwrite", "partitions"],
     "from-jsonl": ["many-files"],
