@@ -119,8 +119,9 @@ impl Earlier {
         }
         // Going back from now, the first long pause ends this try.
         let (mut unended, mut later) = (Vec::from_iter(unended), now);
-        unended.sort_by_key(|(_, at)| -at);
-        let is_close = |(_, at): &(String, i64)| std::mem::replace(&mut later, *at) - at < SECOND_TRY_SECONDS;
+        unended.sort_by_key(|(_, at)| std::cmp::Reverse(*at));
+        let is_close =
+            |(_, at): &(String, i64)| std::mem::replace(&mut later, *at).saturating_sub(*at) < SECOND_TRY_SECONDS;
         earlier.just_landed = unended.into_iter().take_while(is_close).map(|(copy, _)| copy).collect();
         Ok(earlier)
     }
@@ -156,5 +157,14 @@ mod tests {
         assert!(open("a").is_err() && open("b").unwrap().earlier.landed.is_empty());
         drop(first);
         assert!(open("a").unwrap().earlier.just_landed.contains("x"));
+    }
+
+    #[test]
+    fn fuzz_journals() {
+        bqferry_model::fuzz::text(3000, &[include_str!("journal-v1.jsonl")], |text| {
+            let Ok(earlier) = Earlier::parse(text, 1_750_090_100) else { return false };
+            assert_eq!(Earlier::parse(&format!("{text}\n{{\"landed\":{{\"co"), 0).unwrap().landed, earlier.landed);
+            true
+        });
     }
 }

@@ -8,6 +8,8 @@ mod entry;
 mod expand;
 mod file;
 mod fusion;
+#[cfg(test)]
+mod fuzz;
 mod job;
 mod journal;
 mod options;

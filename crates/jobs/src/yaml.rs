@@ -5,6 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use bqferry_model::{Error, Result};
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
+/// Freeing a tree takes stack for each level, and the parser's own limit does not see aliases.
+const DEEPEST: usize = 100;
+
 #[derive(Clone, Debug)]
 pub struct Node {
     /// Such as `job.yaml:12`.
@@ -34,10 +37,12 @@ struct Open {
     at: String,
     anchor: usize,
     items: Vec<Node>,
+    /// The levels below it, also by way of aliases.
+    height: usize,
 }
 
 pub fn parse(file: &str, text: &str) -> Result<Node> {
-    let (mut open, mut anchors, mut root) = (Vec::<Open>::new(), HashMap::<usize, Node>::new(), None);
+    let (mut open, mut anchors, mut root) = (Vec::<Open>::new(), HashMap::<usize, (Node, usize)>::new(), None);
     for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
         let (event, span) = event.map_err(|error| {
             Error::invalid(format!("{file}:{}: not valid YAML: {}", error.marker().line(), error.info())).remedy(
@@ -45,29 +50,40 @@ pub fn parse(file: &str, text: &str) -> Result<Node> {
             )
         })?;
         let at = format!("{file}:{}", span.start.line());
+        let mut levels = 0;
         let (at, anchor, value) = match event {
             Event::Scalar(text, ScalarStyle::Plain, anchor, _) if text.is_empty() => {
                 (at, anchor, Value::Nothing.into())
             }
             Event::Scalar(text, _, anchor, _) => (at, anchor, Value::Text(text.into()).into()),
             Event::Alias(anchor) => match anchors.get(&anchor) {
-                Some(node) => (at, 0, node.value.clone()),
+                Some((node, height)) => {
+                    levels = *height;
+                    (at, 0, node.value.clone())
+                }
                 None => return Err(Error::invalid(format!("{at}: an alias stands inside its own anchor"))),
             },
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
-                open.push(Open { at, anchor, items: Vec::new() });
+                open.push(Open { at, anchor, items: Vec::new(), height: 0 });
                 continue;
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Open { at, anchor, items } = open.pop().expect("the parser pairs its events");
+                let Open { at, anchor, items, height } = open.pop().expect("the parser pairs its events");
+                levels = height + 1;
                 (at, anchor, Arc::new(if event == Event::SequenceEnd { Value::List(items) } else { map(&items)? }))
             }
             _ => continue,
         };
         let node = Node { at, value };
-        anchors.insert(anchor, node.clone());
+        if levels > DEEPEST {
+            return Err(node.mistake(format!("it is nested more than {DEEPEST} deep"), "flatten it"));
+        }
+        anchors.insert(anchor, (node.clone(), levels));
         match open.last_mut() {
-            Some(parent) => parent.items.push(node),
+            Some(parent) => {
+                parent.items.push(node);
+                parent.height = parent.height.max(levels);
+            }
             None if root.is_none() => root = Some(node),
             None if matches!(*node.value, Value::Nothing) => {}
             None => return Err(node.mistake("a second document starts here", "keep one in each file")),
@@ -165,6 +181,8 @@ mod tests {
         for text in ["a: 1\na: 2", "a: &a [*a]", "a: 1\n---\nb: 2", "a: [", "{a: 1}: 2", &"[".repeat(100_000)] {
             assert!(parse("f", text).unwrap_err().message.starts_with("f:"));
         }
+        let chain: String = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+        assert!(parse("f", &format!("a0: &a0 x\n{chain}")).unwrap_err().message.contains("more than 100 deep"));
         let doubling: String = (1..60).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
         assert_eq!(parse("f", &format!("a0: &a0 x\n{doubling}")).unwrap().pairs("").unwrap().len(), 60);
     }

@@ -3,6 +3,9 @@
 use bqferry_model::{Error, Result};
 use chrono::{DateTime, Datelike, FixedOffset, TimeDelta, Timelike};
 
+/// Of a number in a pattern.
+const WIDEST: usize = 100;
+
 /// Such as `1d-4h+30m`.
 pub fn offset(text: &str) -> Result<TimeDelta> {
     let term = |term: &str| {
@@ -71,5 +74,5 @@ fn field(time: &DateTime<FixedOffset>, letter: char, width: usize) -> Option<Str
         ('X', 3) => return like("%:z"),
         _ => return None,
     };
-    Some(format!("{number:0width$}"))
+    (width <= WIDEST).then(|| format!("{number:0width$}"))
 }

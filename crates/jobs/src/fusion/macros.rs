@@ -144,4 +144,18 @@ mod tests {
             assert!(expand(text).unwrap_err().needs_user(), "{text}");
         }
     }
+
+    #[test]
+    fn fuzz_macros() {
+        let samples = [
+            r"${host.${env}} \${env} ${conn(a)}",
+            "${logicalStartTime(yyyy-MM-dd'T'HH-mm-ss.S,1d-4h+30m)}",
+            "${logicalStartTime(YY w D u k EEE MMM XXX Z,0s,America/Los_Angeles)}",
+            "${logicalStartTime(d,-95000000d,GMT+05:30)}",
+        ];
+        bqferry_model::fuzz::text(10_000, &samples, |text| {
+            expand(text).inspect_err(|error| assert!(error.needs_user(), "{error}")).is_ok()
+        });
+        assert!(expand(&format!("${{logicalStartTime({})}}", "d".repeat(70_000))).is_err());
+    }
 }

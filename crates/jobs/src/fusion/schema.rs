@@ -143,4 +143,15 @@ mod tests {
             assert_eq!(cdap_schema(columns.schema()), printed);
         }
     }
+
+    #[test]
+    fn fuzz_output_schemas() {
+        let fields = r#"[{"name":"n","type":"NUMERIC"},{"name":"s","type":"STRING","mode":"REPEATED"},
+            {"name":"r","type":"RECORD","fields":[{"name":"at","type":"DATETIME"}]}]"#;
+        let table = Schema::from_json(fields).unwrap();
+        bqferry_model::fuzz::bytes(3000, &[cdap_schema(&table).to_string()], |text| {
+            let chosen = serde_json::from_slice(text).ok().and_then(|output| choose(&output, &table).ok());
+            chosen.is_some_and(|(_, cast)| Columns::new(&ColumnOptions { cast, ..Default::default() }, &table).is_ok())
+        });
+    }
 }

@@ -1,6 +1,7 @@
 use std::{fs, time::Duration};
 
 use bqferry_client::Settings;
+use bqferry_model::fuzz;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -217,4 +218,29 @@ fn key_sources_and_retries() {
     let retry_time = |keys| connector(keys).client_settings(Settings::default()).unwrap().retry_time;
     assert_eq!(retry_time(json!({"bigQueryRetry": "3"})), Settings::default().retry_time);
     assert_eq!(retry_time(json!({"bigQueryRetry": "100", "bigQueryRetryWait": "9000"})), Duration::from_secs(900));
+}
+
+#[test]
+fn fuzz_worker_files() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("worker.properties");
+    let sample = "# why\nbootstrap.servers = a:1,\\\n  b:2\nname:\\u00e9\nconsumer.isolation.level read_committed\r\n";
+    fuzz::bytes(1000, &[sample], |bytes| {
+        fs::write(&file, bytes).unwrap();
+        Worker::load(Some(&file), Vec::new()).inspect_err(|error| assert!(error.needs_user(), "{error}")).is_ok()
+    });
+}
+
+#[test]
+fn fuzz_trust_stores() {
+    let der = |parts: &[&[u8]]| [&[0x30, parts.concat().len() as u8][..], &parts.concat()].concat();
+    let wrapped = |times, inner: Vec<u8>| (0..times).fold(inner, |inner, _| der(&[&inner]));
+    let (empty, data) = (der(&[]), der(&[b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01"]));
+    let certificate = wrapped(2, [empty.clone(), wrapped(2, b"abc".into())].concat());
+    let bag = der(&[&der(&[b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x03"]), &certificate]);
+    let pkcs12 = der(&[&empty, &der(&[&data, &wrapped(3, der(&[&data, &wrapped(3, bag)]))])]);
+    let jks = b"\xfe\xed\xfe\xed\0\0\0\x02\0\0\0\x01\0\0\0\x02\0\x02ca01234567\0\x05X.509\0\0\0\x03abc";
+    fuzz::bytes(20_000, &[&pkcs12[..], jks], |store| {
+        truststore::certificates(store, "").is_some_and(|found| found == [b"abc"])
+    });
 }

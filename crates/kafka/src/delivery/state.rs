@@ -123,4 +123,13 @@ mod tests {
         assert!(State::decode(r#"{"bqferry":2,"open":7}"#).unwrap_err().message.contains("newer"));
         assert!(State::decode(r#"{"bqferry":1,"open":7}"#).unwrap_err().message.contains("damaged"));
     }
+
+    #[test]
+    fn fuzz_metadata() {
+        bqferry_model::fuzz::text(3000, &[include_str!("state-v1.json")], |text| {
+            let Ok(state) = State::decode(text) else { return false };
+            assert_eq!(State::decode(&state.encode()).unwrap(), state);
+            true
+        });
+    }
 }

@@ -7,6 +7,8 @@
 mod convert;
 mod data;
 mod fit;
+#[cfg(test)]
+mod fuzz;
 mod naming;
 mod settings;
 mod tables;

@@ -3,6 +3,7 @@
 use crate::records::data::{Builder, Read};
 
 const CUT_SHORT: &str = "the datum ends too early";
+const MOST_EMPTY_ITEMS: usize = 1 << 20;
 
 pub enum Step {
     Null,
@@ -106,13 +107,19 @@ impl Step {
             }
             Self::Blocks(item) => {
                 // Items of no bytes could otherwise fill the memory from a short datum.
-                let mut allowance = input.len() as u64 + 1024;
+                let (length, before) = (input.len(), out.children[0].len());
+                let mut allowance = length as u64 + 1024;
                 while let count @ (..=-1 | 1..) = long(input)? {
                     if count < 0 {
                         long(input)?;
                     }
                     allowance = allowance.checked_sub(count.unsigned_abs()).ok_or(CUT_SHORT)?;
                     (0..count.unsigned_abs()).try_for_each(|_| item.read(input, &mut out.children[0]))?;
+                }
+                // So could many such arrays, each within its allowance.
+                let items = out.children[0].len();
+                if items - before > length - input.len() && items > MOST_EMPTY_ITEMS {
+                    return Err("too many items that hold nothing".into());
                 }
                 out.end_list();
             }

@@ -57,7 +57,11 @@ impl<'a> Compiler<'a> {
     }
 
     fn compile(&mut self, schema: &'a Value, namespace: &str) -> Read<(Node, Step)> {
-        self.expansion.count()?;
+        self.expansion.descend()?;
+        self.compile_type(schema, namespace).inspect(|_| self.expansion.ascend())
+    }
+
+    fn compile_type(&mut self, schema: &'a Value, namespace: &str) -> Read<(Node, Step)> {
         let kind = match schema {
             Value::Array(branches) => return self.union(branches, namespace),
             Value::String(kind) => kind,

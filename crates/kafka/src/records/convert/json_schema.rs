@@ -24,7 +24,7 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     /// `document` is the one that the schema stands in.
     fn node(&mut self, schema: &Value, document: usize) -> Read<Node> {
-        self.expansion.count()?;
+        self.expansion.descend()?;
         let branches = schema["oneOf"].as_array().or(schema["anyOf"].as_array());
         let mut node = match (&schema["type"], branches) {
             _ if let Some(reference) = schema["$ref"].as_str() => self.follow(reference, document)?,
@@ -48,6 +48,7 @@ impl Compiler<'_> {
         node.doc = schema["description"].as_str().map(Into::into).or(node.doc);
         node.default =
             schema.get("default").filter(|value| !value.is_null()).map(|v| v.to_string().into()).or(node.default);
+        self.expansion.ascend();
         Ok(node)
     }
 

@@ -75,6 +75,15 @@ impl FileResolver for Files {
     }
 }
 
+/// The parser takes stack for each pair of braces.
+fn is_too_deep(text: &str) -> bool {
+    let mut depth = 0_usize;
+    text.bytes().any(|byte| {
+        depth = (depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
+        depth > 100
+    })
+}
+
 impl Options {
     pub fn new(options: &Properties) -> Result<Self> {
         Ok(Self {
@@ -86,6 +95,9 @@ impl Options {
 
     /// `path` holds the message indexes, as the record has them.
     pub fn compile(self, source: &Source, mut path: &[u8]) -> Read<(Node, Message)> {
+        if source.references.iter().map(|(_, text)| text).chain([&source.text]).any(|text| is_too_deep(text)) {
+            return Err("the schema is deeper than a table can be".into());
+        }
         let built_in = BUILT_IN.iter().map(|(name, text)| (name.to_string(), format!("syntax = \"proto3\"; {text}")));
         let files = built_in.chain(source.references.iter().cloned()).chain([(ROOT.into(), source.text.clone())]);
         let mut compiler = protox::Compiler::with_file_resolver(Files(files.collect()));

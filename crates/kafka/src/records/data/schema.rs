@@ -138,6 +138,7 @@ impl Node {
 pub struct Expansion {
     open: Vec<String>,
     types: usize,
+    levels: usize,
 }
 
 impl Expansion {
@@ -149,6 +150,20 @@ impl Expansion {
             return Err("the schema is larger than a table can be".into());
         }
         Ok(())
+    }
+
+    /// As [`count`](Self::count), for a type that may hold others without a name, until [`ascend`](Self::ascend).
+    pub fn descend(&mut self) -> Read {
+        self.levels += 1;
+        if self.levels > 2 * Self::DEEPEST {
+            Err("the schema is deeper than a table can be".into())
+        } else {
+            self.count()
+        }
+    }
+
+    pub fn ascend(&mut self) {
+        self.levels -= 1;
     }
 
     pub fn enter(&mut self, name: &str) -> Read {
