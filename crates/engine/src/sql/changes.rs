@@ -4,7 +4,7 @@ use bqferry_model::{Field, TableRef};
 
 use super::{
     name,
-    publish::{DELETES, ORDINAL, ROW, member},
+    publish::{DELETES, ORDINAL, ROW, assignments, member},
     string, table,
 };
 
@@ -58,8 +58,7 @@ impl Changes<'_> {
         let mut on = format!("TO_JSON_STRING(T.{}) = S.{KEY}", name(&self.key.name));
         let mut update = String::new();
         if self.replaces {
-            let assignments: Vec<String> = names.iter().map(|name| format!("{name} = S.{name}")).collect();
-            update = format!("WHEN MATCHED THEN UPDATE SET {}\n", assignments.join(", "));
+            update = format!("WHEN MATCHED THEN UPDATE SET {}\n", assignments(self.columns));
         } else {
             on += &format!(" AND S.{DELETES}");
         }
@@ -104,5 +103,21 @@ impl Changes<'_> {
             table(self.staging),
             table(self.watermarks),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bqferry_model::Type;
+
+    use super::*;
+
+    #[test]
+    fn a_column_named_like_the_alias_is_assigned_through_it() {
+        let (columns, other) = (&["id", "t"].map(|name| Field::new(name, Type::Int64)), &"bq://p/d/s".parse().unwrap());
+        let (key, held) = (&columns[0], columns);
+        let changes =
+            Changes { staging: other, held, rows: 1, columns, key, replaces: true, dated: false, watermarks: other };
+        assert!(apply(other, &changes, None).contains("UPDATE SET `id` = S.`id`, T.`t` = S.`t`\n"));
     }
 }

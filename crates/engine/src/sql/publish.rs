@@ -58,21 +58,25 @@ pub fn upsert(target: &TableRef, staged: &Staged, keys: &[Key], filter: Option<S
             _ => format!("{ours} = {theirs}"),
         }
     });
-    let assignment = |Field { name: column, .. }: &Field| {
-        // Alone, a column that is named like the target's alias would mean the whole row.
-        let assigned = if column.eq_ignore_ascii_case("T") { in_target(column) } else { name(column) };
-        format!("{assigned} = S.{}", name(column))
-    };
-    let assignments: Vec<String> = staged.columns.iter().map(assignment).collect();
     format!(
         "MERGE INTO {} AS T\nUSING (\n{}\n) AS S\nON {}\nWHEN MATCHED AND S.{DELETES} THEN DELETE\n\
          WHEN MATCHED THEN UPDATE SET {}\nWHEN NOT MATCHED AND NOT S.{DELETES} THEN {}",
         table(target),
         staged.select(keys),
         all(matches.chain(filter)).expect("an upsert has a key"),
-        assignments.join(", "),
+        assignments(staged.columns),
         staged.insert_clause(),
     )
+}
+
+/// What follows UPDATE SET, to give these columns of the target the source's values.
+pub(super) fn assignments(columns: &[Field]) -> String {
+    let assignment = |Field { name: column, .. }: &Field| {
+        // Alone, a column that is named like the target's alias would mean the whole row.
+        let assigned = if column.eq_ignore_ascii_case("T") { in_target(column) } else { name(column) };
+        format!("{assigned} = S.{}", name(column))
+    };
+    columns.iter().map(assignment).collect::<Vec<_>>().join(", ")
 }
 
 /// A column of the target, for a filter.
