@@ -29,7 +29,7 @@ use super::{
 use crate::batch::Partition;
 
 /// A message costs librdkafka some 400 bytes besides its own, and a fetch can unpack to many times its size.
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 8] = [
     ("queued.min.messages", "40000"),
     ("queued.max.messages.kbytes", "8192"),
     ("fetch.max.bytes", "1048576"),
@@ -37,6 +37,8 @@ const DEFAULTS: [(&str, &str); 7] = [
     ("topic.metadata.refresh.interval.ms", "30000"),
     ("topic.metadata.refresh.fast.interval.ms", "100"),
     ("isolation.level", "read_committed"),
+    // Java checks by default, and librdkafka does not.
+    ("check.crcs", "true"),
 ];
 
 pub type Member = Arc<BaseConsumer<Hooks>>;
@@ -88,6 +90,13 @@ pub fn connect(
     config: &ClientConfig,
     resend_after: Duration,
 ) -> Result<(Member, mpsc::UnboundedReceiver<Result<Assignment>>)> {
+    let ((events, receiver), (gate, revocation, last_error)) = (mpsc::unbounded_channel(), Default::default());
+    let hooks = Hooks { context: context.clone(), events, gate, revocation, resend_after, last_error };
+    Ok((Arc::new(completed(config, resend_after).create_with_context(hooks).map_err(cannot_start)?), receiver))
+}
+
+/// The user's settings, with our defaults and those that the protocol depends on.
+fn completed(config: &ClientConfig, resend_after: Duration) -> ClientConfig {
     let (mut config, backoff) = (config.clone(), resend_after.as_millis().to_string());
     for (name, value) in DEFAULTS {
         if config.get(name).is_none() {
@@ -100,9 +109,7 @@ pub fn connect(
     config.set("retry.backoff.ms", &backoff).set("retry.backoff.max.ms", &backoff).set("group.protocol", "classic");
     config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
     config.set("enable.partition.eof", "true").set_log_level(RDKafkaLogLevel::Warning);
-    let ((events, receiver), (gate, revocation, last_error)) = (mpsc::unbounded_channel(), Default::default());
-    let hooks = Hooks { context: context.clone(), events, gate, revocation, resend_after, last_error };
-    Ok((Arc::new(config.create_with_context(hooks).map_err(cannot_start)?), receiver))
+    config
 }
 
 pub fn cannot_start(error: KafkaError) -> Error {
@@ -269,5 +276,19 @@ impl ConsumerContext for Hooks {
         *revocation = Some((revoked.clone(), released));
         let partitions = list.elements().iter().map(topics::partition).collect();
         self.events.send(Ok(Assignment { partitions, revoked, number: gate.assignment, _release })).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checksums_are_checked_unless_the_config_says_otherwise() {
+        let checks = |config: &ClientConfig| {
+            completed(config, Duration::from_secs(1)).create_native_config().unwrap().get("check.crcs").unwrap()
+        };
+        assert_eq!(checks(&ClientConfig::new()).trim_end_matches('\0'), "true");
+        assert_eq!(checks(ClientConfig::new().set("check.crcs", "false")).trim_end_matches('\0'), "false");
     }
 }
