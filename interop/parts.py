@@ -19,7 +19,7 @@ def clients() -> Venv:
 
 def spark() -> Venv:
     """PySpark alone. It takes pyarrow and pandas from the clients."""
-    _program("java", "Spark needs Java 17 or later; install it")
+    program("java", "Spark needs Java 17 or later; install it")
     return venv("spark", REQUIREMENTS / "spark.txt")
 
 

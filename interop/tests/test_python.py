@@ -4,6 +4,7 @@ import datetime
 import decimal
 import os
 import pickle
+import re
 import sqlite3
 
 import duckdb
@@ -16,7 +17,7 @@ import pytest
 
 from interop.tests import extremes
 from interop.tests.bed import Bed, field
-from testbed import data
+from testbed import ROOT, data
 
 SMALL = pa.table({"id": [1, 2, 3], "name": ["a", None, "雪"]})
 
@@ -72,6 +73,12 @@ def test_the_extremes_of_every_type_survive(bqferry, bed, via):
     assert bqferry.write(table, place(bed), write_via=via, verify=True).verified
     assert extremes.read(bed, "t") == extremes.ROWS
     assert [f["type"] for f in bed.fields("t")] == [f["type"] for f in extremes.FIELDS]
+
+
+def test_the_manuals_examples_run(bqferry):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    assert len(examples) == 2
+    exec("\n".join(examples), {})
 
 
 def test_options_are_those_of_copy(bqferry, bed):

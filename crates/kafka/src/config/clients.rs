@@ -90,6 +90,11 @@ impl Connector {
                 setting.put(&mut config, name, &value)?;
             }
         }
+        // An OpenSSL that is compiled in does not know where this system keeps its certificates.
+        let trusts_some = ["ssl.ca.location", "ssl.ca.pem"].iter().any(|name| config.get(name).is_some());
+        if cfg!(feature = "ssl-vendored") && protocol.ends_with("SSL") && !trusts_some {
+            config.set("ssl.ca.location", "probe");
+        }
         Ok(config)
     }
 
