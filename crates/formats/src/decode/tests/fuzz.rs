@@ -138,6 +138,20 @@ fn typed_files() {
 }
 
 #[test]
+fn an_arrow_footer_cannot_claim_more_than_the_file_holds() {
+    let table = read("t.jsonl", OBJECTS[0], "", Some(&known())).unwrap();
+    let mut file = write("t.arrow", &table.schema, &table.batch);
+    let end = file.len() - 10;
+    let length = arrow::ipc::reader::read_footer_length(file[end..].try_into().unwrap()).unwrap();
+    let block = *arrow::ipc::root_as_footer(&file[end - length..end]).unwrap().recordBatches().unwrap().get(0);
+    let at = file.windows(block.0.len()).rposition(|bytes| bytes == block.0).unwrap();
+    let huge = arrow::ipc::Block::new(block.offset(), block.metaDataLength(), 1 << 31);
+    file[at..at + huge.0.len()].copy_from_slice(&huge.0);
+    let error = read("t.arrow", file, "", None).map(|table| table.rows()).unwrap_err();
+    assert!(error.message.contains("a batch that is longer than the file"), "{error}");
+}
+
+#[test]
 fn rest_pages() {
     let mut schema = known();
     schema.fields.retain(|field| ["at", "stay", "ns", "r"].contains(&&*field.name));
