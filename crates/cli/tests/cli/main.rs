@@ -25,6 +25,7 @@ mod kafka_records_json;
 mod kafka_records_registry;
 mod kafka_records_tables;
 mod kafka_records_transforms;
+mod manual;
 mod pipeline;
 mod read;
 mod resume;
