@@ -121,7 +121,7 @@ fn csv_cells() {
         if writer.into_inner().unwrap() != file || file.contains(&0) {
             return false;
         }
-        let cell = |cell| if cell == "" { "-" } else { cell };
+        let cell = |cell| if str::is_empty(cell) { "-" } else { cell };
         let expected = records[1..].iter().map(|record| format!("{}|{}", cell(&record[0]), cell(&record[1])));
         assert_eq!(table.unwrap().rows(), expected.collect::<Vec<_>>());
         true
