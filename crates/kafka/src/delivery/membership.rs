@@ -26,7 +26,8 @@ pub async fn run(shared: &Arc<Shared>, paused: watch::Receiver<bool>) -> Result<
     let mut resend_after = FIRST_RESEND_AFTER;
     let mut memory = Memory { streams: Default::default(), refused: Default::default(), paused };
     loop {
-        let mut group = Group::start(&shared.context, &shared.settings.consumer, resend_after)?;
+        let (mut group, joined) =
+            (Group::start(&shared.context, &shared.settings.consumer, resend_after)?, Instant::now());
         let outcome = tokio::select! {
             error = shared.follow_topics(group.member.clone()) => Err(Fault::Halt(error)),
             outcome = shared.serve_group(&mut group, &mut memory) => outcome,
@@ -36,7 +37,11 @@ pub async fn run(shared: &Arc<Shared>, paused: watch::Receiver<bool>) -> Result<
         match outcome {
             Err(Fault::Rejoin { cause, was_slow }) if !shared.context.stop.is_cancelled() => {
                 shared.context.notice(format_args!("joining the group anew, because a commit is in doubt: {cause}"));
-                resend_after = (resend_after * if was_slow { 2 } else { 1 }).min(LONGEST_PAUSE);
+                // A long backoff delays every retry, so it is only for a cluster that is slow again and again.
+                resend_after = match joined.elapsed() < LONGEST_PAUSE + 4 * resend_after {
+                    true => (resend_after * if was_slow { 2 } else { 1 }).min(LONGEST_PAUSE),
+                    false => FIRST_RESEND_AFTER,
+                };
             }
             Err(Fault::Halt(error) | Fault::Error(error) | Fault::Write(_, error)) => return Err(error),
             _ => return Ok(()),

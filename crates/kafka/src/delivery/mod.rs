@@ -59,7 +59,7 @@ use crate::{
 
 /// A step that takes longer shows as blocked.
 const USUAL_WAIT: Duration = Duration::from_secs(10);
-/// A commit has to be answered in four fifths of this. It doubles each time that a cluster proves slower.
+/// A commit has to be answered in four fifths of this.
 const FIRST_RESEND_AFTER: Duration = Duration::from_millis(2500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
