@@ -2,8 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
-    path::PathBuf,
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
 };
 
 use bqferry_model::{Error, ErrorKind, Reject, Result};
@@ -37,7 +37,10 @@ impl Rejects {
         if let Some(path) = &options.rejects {
             let open = || {
                 path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-                let file = File::options().append(true).create(true).open(path)?;
+                let mut file = File::options().append(true).create(true).open(path)?;
+                if is_regular(&file) && ends_in_mid_line(path) {
+                    file.write_all(b"\n")?;
+                }
                 let length = file.metadata()?.len();
                 Ok((file, length))
             };
@@ -97,6 +100,13 @@ impl Rejects {
         // Only the reader of the good rows may end the run quietly.
         if error.kind == ErrorKind::OutputClosed { Error::failed(error) } else { error }
     }
+}
+
+/// A kill or a full disk can tear the last line, and the next must not be joined to it.
+fn ends_in_mid_line(path: &Path) -> bool {
+    let mut last = [b'\n'];
+    let read = File::open(path).and_then(|mut file| file.seek(SeekFrom::End(-1)).and_then(|_| file.read(&mut last)));
+    read.is_ok() && last != [b'\n']
 }
 
 /// The rejects may go to a pipe or a terminal.
