@@ -1,5 +1,7 @@
 //! Cursors and change history, while the source goes on changing between the attempts.
 
+use std::cell::{Cell, RefCell};
+
 use fastrand::Rng;
 use serde_json::Value;
 
@@ -15,7 +17,7 @@ use crate::bed::Bed;
 /// The table `s`, which grows, and with a change history also loses and alters rows.
 pub struct Source {
     /// Each of its states so far.
-    pub history: Vec<Vec<Row>>,
+    history: Vec<Vec<Row>>,
     only_grows: bool,
     width: usize,
     rng: Rng,
@@ -35,6 +37,11 @@ impl Source {
 
     pub fn rows(&self) -> &[Row] {
         self.history.last().unwrap()
+    }
+
+    #[track_caller]
+    fn assert_was(&self, found: &[Row]) {
+        assert_one_of(found, &self.history.iter().map(Vec::as_slice).collect::<Vec<_>>());
     }
 
     pub fn change(&mut self, bed: &Bed) {
@@ -86,6 +93,10 @@ pub fn play(trial: &mut Trial) {
     if unfenced {
         operations.extend(UPLOAD);
     }
+    if is_table && trial.one_in(5) {
+        let exposure = Exposure { operations, is_endless: true, ..Exposure::default() };
+        return follow(trial, &format!("{line} --follow --interval 1s"), source, &exposure);
+    }
     let (exposure, mut piped) = (Exposure { operations, unfenced, ..Exposure::default() }, Vec::new());
 
     for _ in 0..2 {
@@ -97,8 +108,7 @@ pub fn play(trial: &mut Trial) {
                 break;
             }
             if is_table {
-                let states: Vec<&[Row]> = source.history.iter().map(Vec::as_slice).collect();
-                assert_one_of(&table_rows(&trial.bed, "t"), &states);
+                source.assert_was(&table_rows(&trial.bed, "t"));
             }
             source.change(&trial.bed);
         }
@@ -116,6 +126,27 @@ pub fn play(trial: &mut Trial) {
         assert_one_of(&found, &[source.rows()]);
         source.change(&trial.bed);
     }
+    world::assert_nothing_stays(trial);
+}
+
+/// The source changes once the first read has landed, so that the faults meet a poll as well.
+fn follow(trial: &mut Trial, line: &str, source: Source, exposure: &Exposure) {
+    trial.expose(exposure);
+    let (bed, source, has_changed) = (trial.bed.clone(), RefCell::new(source), Cell::new(false));
+    let has_caught_up = || {
+        let (found, mut source) = (table_rows(&bed, "t"), source.borrow_mut());
+        if found == source.rows() && !has_changed.replace(true) {
+            source.change(&bed);
+        }
+        found == source.rows()
+    };
+    while !has_caught_up() {
+        trial.attempt_until(line, &has_caught_up);
+        source.borrow().assert_was(&table_rows(&bed, "t"));
+    }
+    trial.settle();
+    trial.calmly(line.split(" --follow").next().unwrap());
+    assert_one_of(&table_rows(&bed, "t"), &[source.borrow().rows()]);
     world::assert_nothing_stays(trial);
 }
 

@@ -85,3 +85,13 @@ fn a_folder_that_was_complete_but_not_closed_does_not_swallow_other_input() {
     bed.run(overwrite).succeeds();
     assert_eq!([bed.rows("gs://staging/a/"), bed.rows("gs://staging/b/")].concat(), ["1", "22", "22"]);
 }
+
+#[test]
+fn a_torn_reject_does_not_spoil_the_next() {
+    let bed = stocked();
+    bed.write("in.csv", "id\n1\nmany\n");
+    bed.write("bad.jsonl", r#"{"source":"in.c"#);
+    bed.run("copy in.csv bq://p/d/s --rejects bad.jsonl").succeeds();
+    let last: serde_json::Value = serde_json::from_str(bed.read("bad.jsonl").lines().last().unwrap()).unwrap();
+    assert_eq!(last["value"], "many");
+}

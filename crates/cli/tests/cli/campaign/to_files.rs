@@ -1,9 +1,10 @@
 //! `copy` out of a table, by each read path, into a file, a folder or a pipe.
 
 use super::{
+    to_table::RESUMABLE,
     trial::Trial,
     trouble::{Exposure, Operations},
-    world::{self, Row, WIDE, assert_one_of, distinct, file_rows, from_json, ordered, whole_lines},
+    world::{self, HUGE, Row, WIDE, assert_one_of, distinct, file_rows, from_json, ordered, whole_lines},
 };
 
 pub const STREAMS: &[&str] = &["CreateReadSession", "ReadRows", "ReadRows", "ReadRows"];
@@ -28,7 +29,12 @@ pub fn read_path(trial: &mut Trial) -> (&'static str, Operations) {
 pub fn play(trial: &mut Trial) {
     let (mut path, mut operations) = read_path(trial);
     let place = trial.pick(&["out.jsonl", "gs://lake/out.jsonl", "out/", "out/", "out/", "gs://lake/out/", "-"]);
-    let (count, width) = if place == "-" { (40, WIDE) } else { (trial.rng.i64(1..30), trial.pick(&[0, 100])) };
+    let is_large = place == "gs://lake/out.jsonl" && path == "storage" && trial.one_in(6);
+    let (count, width) = match place {
+        "-" => (40, WIDE),
+        _ if is_large => (14, HUGE),
+        _ => (trial.rng.i64(1..30), trial.pick(&[0, 100])),
+    };
     if width > 0 {
         path = path.trim_end_matches(" --range-size 300");
     }
@@ -39,10 +45,13 @@ pub fn play(trial: &mut Trial) {
         line += " --bucket lake";
     }
     let unfenced = place.starts_with("gs://");
-    if unfenced {
+    if is_large {
+        line += " --memory 16MiB";
+        operations.extend(RESUMABLE);
+    } else if unfenced {
         operations.extend(UPLOAD);
     }
-    trial.expose(&Exposure { operations, has_consumer: place == "-", unfenced, ..Exposure::default() });
+    trial.expose(&Exposure { operations, has_consumer: place == "-", unfenced, is_large, is_endless: false });
     match place {
         "-" => to_pipe(trial, &line, &source),
         folder if folder.ends_with('/') => to_folder(trial, line, folder, &source),
@@ -100,8 +109,9 @@ fn to_folder(trial: &mut Trial, mut line: String, folder: &str, source: &[Row]) 
     ] {
         line += if is_on { option } else { "" };
     }
-    let (all, state) = (ordered([&old, source].concat()), format!("{folder}_bqferry_state.json"));
+    let (mut snapshots, state) = (vec![source.to_vec()], format!("{folder}_bqferry_state.json"));
     loop {
+        let all = ordered([&old[..], snapshots.last().unwrap()].concat());
         let outcome = trial.attempt(&line, "");
         let found = file_rows(&trial.bed, folder);
         // Parts show as they are finished, but no row twice, and the old ones go last.
@@ -115,7 +125,13 @@ fn to_folder(trial: &mut Trial, mut line: String, folder: &str, source: &[Row]) 
             let is_litter = |file: &String| world::is_hidden(file) && !file.contains(kept);
             let litter: Vec<_> = world::files(&trial.bed, folder).into_iter().filter(is_litter).collect();
             assert!(outcome.code.is_none() || litter.is_empty(), "{litter:?}");
-            return assert_one_of(&found, &[if replaces { source } else { &all }]);
+            let kept = if replaces { &[] } else { &old[..] };
+            let wholes: Vec<_> = snapshots.iter().map(|rows| ordered([kept, rows].concat())).collect();
+            return assert_one_of(&found, &wholes.iter().map(Vec::as_slice).collect::<Vec<_>>());
         }
+        // Rows at both ends, so that a mix of two snapshots equals neither.
+        let added = [-1, 40].map(|end| (end * snapshots.len() as i64, "added".to_owned()));
+        world::insert(&trial.bed, "s", &added);
+        snapshots.push([&snapshots.last().unwrap()[..], &added].concat());
     }
 }

@@ -1,6 +1,7 @@
 //! One schedule under way: it runs each attempt in its trouble, and then calm ones, as a scheduler would.
 
 use std::{
+    rc::Rc,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -21,7 +22,7 @@ const POLL: Duration = Duration::from_millis(15);
 const LATE: Duration = Duration::from_millis(500);
 
 pub struct Trial {
-    pub bed: Bed,
+    pub bed: Rc<Bed>,
     /// Never drawn from between two attempts, whose number depends on timing.
     pub rng: Rng,
     pub story: Vec<String>,
@@ -33,7 +34,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(mut rng: Rng) -> Self {
-        let bed = Bed::new();
+        let bed = Rc::new(Bed::new());
         let mut settings = json!({
             "require_auth": true, "quotas": false, "new_column_delay_seconds": 0,
             "read_streams": rng.u8(1..4), "rows_per_reply": rng.u8(3..9), "rows_page_size": rng.u8(5..30),

@@ -119,7 +119,11 @@ pub fn table_rows(bed: &Bed, name: &str) -> Vec<Row> {
         let [id, note] = [0, 1].map(|cell| row["f"][cell]["v"].as_str().unwrap_or("NULL"));
         (id.parse().unwrap(), note.into())
     };
-    ordered(all_pages(bed, &format!("{TABLES}/{name}/data?selectedFields=id,note"), "rows").iter().map(row))
+    let read =
+        || ordered(all_pages(bed, &format!("{TABLES}/{name}/data?selectedFields=id,note"), "rows").iter().map(row));
+    let version = || bed.get(&format!("{TABLES}/{name}"));
+    // A dead run's request can land between two pages.
+    std::iter::repeat_with(|| (version(), read(), version())).find(|(before, _, after)| before == after).unwrap().1
 }
 
 fn names(bed: &Bed, path: &str) -> Vec<String> {
