@@ -18,7 +18,7 @@ use crate::{
         Attempt, Folder, Inputs, Location, Output,
         local::{Held, state_folder},
     },
-    read::Checkpoint,
+    read::{Changes, Checkpoint},
     rejects::Rejects,
     verify::{Match, Written},
     write::WriteMode,
@@ -135,7 +135,7 @@ pub async fn copy(job: &CopyJob, context: &Context, source: Source, rejects: &mu
         });
     }
     let complete = copy.recover().await?;
-    let continued = copy.run().is_some_and(|run| run.pass.is_some());
+    let continued = job.destination.is_folder() && copy.run().is_some_and(|run| run.pass.is_some());
     if !complete {
         let outcome = copy.move_rows(source, rejects).await;
         if outcome.is_err() {
@@ -204,6 +204,8 @@ impl ToFiles<'_> {
     /// Makes the folder agree with its checkpoint, and says whether that already covers every row.
     async fn recover(&mut self) -> Result<bool> {
         if !self.job.destination.is_folder() {
+            let is_anothers = |run: &mut OpenRun| run.attempts.is_empty() && run.command != self.job.identity();
+            self.saved.as_mut().and_then(|saved| saved.state.run.take_if(is_anothers));
             return self.location.check_free(self.replaces()).await.map(|()| false);
         }
         let (command, state) = (self.job.identity(), &mut self.saved.as_mut().expect("a folder has a state").state);
@@ -266,6 +268,7 @@ impl ToFiles<'_> {
         if rows.schema().fields.is_empty() && declared.is_none() && self.job.destination.is_stream() {
             return Ok(());
         }
+        self.pin_first_snapshot(rows).await?;
         self.open_sink(rows, declared).await?;
         let mut count = 0;
         loop {
@@ -298,6 +301,19 @@ impl ToFiles<'_> {
             self.check_not_emptying().await?;
         }
         self.commit(rows).await
+    }
+
+    /// A pipe keeps what a failed run sent. If the rerun took a later snapshot, no change would ever delete the rows
+    /// that went between the two.
+    async fn pin_first_snapshot(&mut self, rows: &Rows) -> Result<()> {
+        let pins = self.job.destination.is_stream() && self.job.options.increment.changes == Some(Changes::All);
+        let Some(saved) = self.saved.as_mut().filter(|saved| pins && saved.state.run.is_none()) else { return Ok(()) };
+        // No row has been handed out yet.
+        let start = rows.feed().and_then(|feed| feed.checkpoint(&Durable::reached()));
+        let Some(Checkpoint { mark: None, pass }) = start else { return Ok(()) };
+        let command = self.job.identity();
+        saved.state.run = Some(OpenRun { command, content: None, attempts: Vec::new(), pass, complete: false });
+        saved.save().await
     }
 
     fn has_parts(&mut self) -> bool {
@@ -378,7 +394,10 @@ impl ToFiles<'_> {
     /// Finishes the last file, then saves in one step that the run is complete and how far its source has been read.
     async fn commit(&mut self, rows: &Rows) -> Result<()> {
         let durable: Durable = match self.sink.take().expect("the sink is open") {
-            Sink::File(file) => file.commit().await?,
+            Sink::File(file) => {
+                self.saved.as_mut().and_then(|saved| saved.state.run.take_if(|run| run.attempts.is_empty()));
+                file.commit().await?
+            }
             Sink::Folder(mut folder) => {
                 if !self.has_parts() && !self.job.options.increment.is_on() {
                     folder.ensure_any_part().await?;
@@ -412,7 +431,7 @@ impl ToFiles<'_> {
     /// After a failure, keeps what a checkpoint covers and nothing else. What this misses, the next run removes.
     async fn clean_up(&mut self) {
         self.abandon_sink().await;
-        let Some(saved) = &mut self.saved else { return };
+        let Some(saved) = self.saved.as_mut().filter(|_| self.job.destination.is_folder()) else { return };
         let Some(run) = &saved.stored_run else { return };
         if Folder::trim(&self.location, &run.attempts).await.is_ok() && run.pass.is_none() && !run.complete {
             saved.state.run = None;

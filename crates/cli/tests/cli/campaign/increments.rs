@@ -112,6 +112,10 @@ pub fn play(trial: &mut Trial) {
             }
             source.change(&trial.bed);
         }
+        if place == "-" && all_changes {
+            // That run may have finished the snapshot of a failed one.
+            piped.extend(whole_lines(&trial.calmly(&line).stdout));
+        }
         let found = match place {
             _ if is_table => table_rows(&trial.bed, "t"),
             "-" if all_changes => replayed(&piped, is_delete),

@@ -95,3 +95,15 @@ fn a_torn_reject_does_not_spoil_the_next() {
     let last: serde_json::Value = serde_json::from_str(bed.read("bad.jsonl").lines().last().unwrap()).unwrap();
     assert_eq!(last["value"], "many");
 }
+
+#[test]
+fn a_pipe_hears_of_a_delete_that_follows_a_failed_first_snapshot() {
+    let (bed, line) = (stocked(), "copy bq://p/d/s - --format csv --changes --state state.json");
+    bed.sql("ALTER TABLE p.d.s SET OPTIONS(enable_change_history = true); INSERT p.d.s VALUES (2)");
+    bed.set(json!({"read_streams": 1, "rows_per_reply": 1}));
+    bed.fault(json!({"operation": "ReadRows", "kind": "error", "status": 501, "after_messages": 1}));
+    bed.run(line).exits(1);
+    bed.sql("DELETE p.d.s WHERE id = 1");
+    let changes = || bed.run(line).succeeds().rows().iter().map(|row| row[..8].to_owned()).collect::<Vec<_>>();
+    assert_eq!([changes(), changes(), changes()], [&["1,INSERT", "2,INSERT"][..], &["1,DELETE"], &[]]);
+}
