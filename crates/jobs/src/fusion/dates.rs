@@ -1,6 +1,9 @@
 //! The arguments of `logicalStartTime`: a pattern of Java's SimpleDateFormat, and an offset.
 
-use bqferry_model::{Error, Result};
+use bqferry_model::{
+    Error, Result,
+    text::{PatternPart, split_date_pattern},
+};
 use chrono::{DateTime, Datelike, FixedOffset, TimeDelta, Timelike};
 
 /// Of a number in a pattern.
@@ -25,21 +28,11 @@ pub fn format(time: &DateTime<FixedOffset>, pattern: &str) -> Result<String> {
         Error::invalid(format!("`{pattern}` is not a date pattern that bqferry knows"))
             .remedy("write it like yyyy-MM-dd'T'HH")
     };
-    let (mut text, mut rest, mut quoted) = (String::new(), pattern, false);
-    while let Some(next) = rest.chars().next() {
-        let mut length = next.len_utf8();
-        match next {
-            '\'' if rest.starts_with("''") => (text, length) = (text + "'", 2),
-            '\'' => quoted = !quoted,
-            letter if letter.is_ascii_alphabetic() && !quoted => {
-                length = rest.len() - rest.trim_start_matches(letter).len();
-                text += &field(time, letter, length).ok_or_else(refuse)?;
-            }
-            other => text.push(other),
-        }
-        rest = &rest[length..];
-    }
-    if quoted { Err(refuse()) } else { Ok(text) }
+    let print = |part| match part {
+        PatternPart::Literal(literal) => Some(literal.to_string()),
+        PatternPart::Field(letter, width) => field(time, letter, width),
+    };
+    split_date_pattern(pattern).and_then(|parts| parts.into_iter().map(print).collect()).ok_or_else(refuse)
 }
 
 fn field(time: &DateTime<FixedOffset>, letter: char, width: usize) -> Option<String> {

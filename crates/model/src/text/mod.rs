@@ -3,6 +3,7 @@
 //! A parser returns the exact value or the reason why there is none; it never rounds, except to FLOAT64.
 //! A printer appends to a buffer, and what it prints parses back to the same value.
 
+mod date_pattern;
 mod decimal;
 mod digits;
 mod interval;
@@ -15,6 +16,7 @@ use base64::{
 };
 
 pub use self::{
+    date_pattern::{PatternPart, split_date_pattern},
     decimal::{
         Plain, fits_bignumeric, fits_numeric, parse_bignumeric, parse_numeric, parse_plain, parse_plain_prefix,
         print_bignumeric, print_numeric,

@@ -1,6 +1,9 @@
 //! Java's SimpleDateFormat patterns, in UTC and in English.
 
-use bqferry_model::Result;
+use bqferry_model::{
+    Result,
+    text::{PatternPart, split_date_pattern},
+};
 use chrono::{
     DateTime,
     format::{Item, Parsed, StrftimeItems, parse_and_remainder},
@@ -21,35 +24,27 @@ fn items(strftime: &str) -> Vec<Item<'static>> {
 
 impl DateFormat {
     pub fn new(options: &Properties, key: &str, pattern: &str) -> Result<Self> {
-        let (mut printed, mut parsed, mut grain, mut quoted) = (String::new(), String::new(), 86_400_000, false);
-        let mut rest = pattern;
-        while let Some(letter) = rest.chars().next() {
-            let is_field = letter.is_ascii_alphabetic() && !quoted;
-            let count = if is_field { rest.chars().take_while(|c| *c == letter).count() } else { 1 };
-            let literal = letter.to_string();
-            rest = &rest[count * letter.len_utf8()..];
-            let (print, parse) = match letter {
-                '\'' if let Some(after) = rest.strip_prefix('\'') => {
-                    rest = after;
-                    ("'", None)
-                }
-                '\'' => {
-                    quoted = !quoted;
+        let (mut printed, mut parsed, mut grain) = (String::new(), String::new(), 86_400_000);
+        let unclosed = || options.error(key, "a quote in the date pattern is never closed").remedy("write ' as ''");
+        for part in split_date_pattern(pattern).ok_or_else(unclosed)? {
+            let (letter, count) = match part {
+                PatternPart::Field(letter, count) => (letter, count),
+                PatternPart::Literal(literal) => {
+                    let escaped = literal.to_string().replace('%', "%%");
+                    (printed, parsed) = (printed + &escaped, parsed + &escaped);
                     continue;
                 }
-                '%' => ("%%", None),
-                _ if !is_field => (literal.as_str(), None),
-                _ => field(letter, count).ok_or_else(|| {
-                    let cause = format!("`{}` in a date pattern is not supported", literal.repeat(count));
-                    options.error(key, cause).remedy("use y, M, d, D, E, a, H, h, m, s, SSS, Z, X and z")
-                })?,
             };
+            let (print, parse) = field(letter, count).ok_or_else(|| {
+                let cause = format!("`{}` in a date pattern is not supported", letter.to_string().repeat(count));
+                options.error(key, cause).remedy("use y, M, d, D, E, a, H, h, m, s, SSS, Z, X and z")
+            })?;
             printed += print;
             parsed += parse.unwrap_or(print);
             grain = grain.min(match letter {
-                'H' | 'h' | 'a' if is_field => 3_600_000,
-                'm' if is_field => 60_000,
-                's' | 'S' if is_field => 1,
+                'H' | 'h' | 'a' => 3_600_000,
+                'm' => 60_000,
+                's' | 'S' => 1,
                 _ => grain,
             });
         }
