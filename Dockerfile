@@ -1,7 +1,7 @@
 # The three commands, or the Airbyte source as a custom connector (docs/airbyte.md):
 #   docker build -t bqferry .
 #   docker build --target airbyte --platform linux/amd64 -t source-bigquery .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates

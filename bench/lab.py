@@ -34,7 +34,7 @@ class Command:
     stdout: Path | None = None
     counts_rows: bool = False
     """It checks a staging table's row count, so the sandbox must keep its writes."""
-    until: "Command | None" = None
+    until: Command | None = None
     """It would run for ever, so it gets SIGTERM when this other command has ended."""
     discards: bool = False
     """It is a peer that does part of the work, and leaves no rows to check."""
@@ -130,7 +130,7 @@ class Lab:
             self.sandbox.settings(**{name: before[name] for name in changes})
 
     @contextmanager
-    def job(self, data: Data) -> Iterator["Job"]:
+    def job(self, data: Data) -> Iterator[Job]:
         """An empty folder and dataset for one run, removed afterwards."""
         # In a hidden dataset dlt does without INFORMATION_SCHEMA, which the sandbox lacks.
         name = f"_run_{next(self._numbers)}"

@@ -36,7 +36,7 @@ def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str
         return ""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    body = (f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    body = (f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines)
     return "\n".join([title, "", *body, "", ""])
 
 

@@ -25,7 +25,7 @@ class Data:
     rows: int
 
     @classmethod
-    def scaled(cls, shape: str, scale: float) -> "Data":
+    def scaled(cls, shape: str, scale: float) -> Data:
         return cls(shape, max(2 * SMALL_ROWS, round(ROWS[shape] * scale)))
 
     @property
@@ -33,6 +33,6 @@ class Data:
         return f"{self.shape}_{self.rows}"
 
     @property
-    def small(self) -> "Data":
+    def small(self) -> Data:
         """The same shape with so few rows that a run on it is nearly all start-up."""
         return Data(self.shape, SMALL_ROWS)

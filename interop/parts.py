@@ -1,7 +1,6 @@
 """The outside parts, installed at pinned versions into the cache on first use."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,7 +18,7 @@ def clients() -> Venv:
 
 def spark() -> Venv:
     """PySpark alone. It takes pyarrow and pandas from the clients."""
-    program("java", "Spark needs Java 17 or later; install it")
+    program("java", "Spark needs Java 25 or later; install it")
     return venv("spark", REQUIREMENTS / "spark.txt")
 
 
@@ -28,7 +27,7 @@ def airbyte() -> Venv:
 
 
 def local_bigquery() -> Venv:
-    return venv("local-bigquery", REQUIREMENTS / "local-bigquery.txt", python=_python_313())
+    return venv("local-bigquery", REQUIREMENTS / "local-bigquery.txt")
 
 
 def singer() -> Venv:
@@ -66,17 +65,3 @@ def fake_gcs_server() -> Path:
 def duckdb_extensions(environment: Venv) -> list[Path]:
     """The extensions that came as packages. DuckDB would otherwise download them."""
     return sorted(environment.site_packages.glob("duckdb_extension_*/**/*.duckdb_extension"))
-
-
-def _python_313() -> Path:
-    # A version manager's stub is on the PATH even where it cannot run.
-    found = shutil.which("python3.13")
-    if found and subprocess.run([found, "--version"], capture_output=True).returncode == 0:
-        return Path(found)
-
-    def install(folder: Path) -> None:
-        micromamba = program("micromamba", "local-bigquery needs python3.13; install either")
-        create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(folder)]
-        subprocess.run([*create, "--channel", "conda-forge", "python=3.13.16"], check=True)
-
-    return cached("tools/python-3.13.16", install) / "bin" / "python3.13"

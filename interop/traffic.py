@@ -21,7 +21,7 @@ class Traffic:
     """Queries and row restrictions. `refused` is set where the sandbox found fault with one."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Traffic":
+    def read(cls, folder: Path) -> Traffic:
         requests: list[Entry] = []
         statements: list[Entry] = []
         for log in sorted(folder.glob("sandbox-*.jsonl")):
@@ -31,7 +31,7 @@ class Traffic:
         return cls(_distinct(requests, json.dumps), _distinct(statements, _statement_shape))
 
     @classmethod
-    def of(cls, entries: Iterable[Entry]) -> "Traffic":
+    def of(cls, entries: Iterable[Entry]) -> Traffic:
         """Leaves out what other clients sent, such as the sandbox's own tests."""
         requests, statements, refused = [], [], set()
         for entry in entries:

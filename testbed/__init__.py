@@ -1,6 +1,6 @@
 """What the benchmark and the interop suite share: outside programs, data sets and a sandbox.
 
-Only the standard library is imported, so any Python 3.11 can use it, in any environment.
+Only the standard library is imported, so it can be used in any environment.
 """
 
 from testbed import data

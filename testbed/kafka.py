@@ -28,7 +28,7 @@ def java(main: str, *arguments: str | Path, flags: Sequence[str] = QUICK_START) 
 
 
 def jdk(tool: str) -> str:
-    return program(tool, "Kafka needs a JDK, 17 or newer; install one")
+    return program(tool, "Kafka needs a JDK, 25 or newer; install one")
 
 
 def _installed() -> Path:

@@ -1,13 +1,18 @@
 """Named virtual environments, made from pinned requirement files."""
 
+import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.cache import cache_folder, cached, locked
+from testbed.serving import program
 
 UV = "uv==0.14.0"
+# PyAirbyte and z3's target run on no current Python. Their pins ask for this one.
+OLD = "3.11"
 
 
 @dataclass(frozen=True)
@@ -26,21 +31,16 @@ class Venv:
         return self.folder / "bin" / name
 
 
-def venv(
-    name: str,
-    requirements: Path,
-    *,
-    python: str | Path = sys.executable,
-    dependencies: bool = True,
-) -> Venv:
-    """The environment `name`, made afresh only when `requirements` has changed.
+def venv(name: str, requirements: Path, *, dependencies: bool = True) -> Venv:
+    """The environment `name`, made afresh only when `requirements` or the Python has changed.
 
-    `python` is a path, or the version of an installed Python such as "3.13".
     Without `dependencies`, only the listed packages are installed.
     """
     made = Venv(cache_folder() / "venvs" / name)
     stamp = made.folder / "requirements.txt"
-    wanted = requirements.read_text()
+    pins = requirements.read_text()
+    python = _old_python() if pins.startswith(f"# For Python {OLD}:") else Path(sys.executable)
+    wanted = f"# {python.resolve()}\n{pins}"
     with locked(made.folder):
         if not (made.python.exists() and stamp.exists() and stamp.read_text() == wanted):
             print(f"Installing {requirements.name} into {made.folder}", file=sys.stderr)
@@ -57,5 +57,21 @@ def uv(*arguments: str | Path) -> None:
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder), UV]
         subprocess.run(pip, check=True)
 
-    program = cached(f"tools/{UV.replace('==', '-')}", install) / "bin" / "uv"
-    subprocess.run([program, "--quiet", "--no-python-downloads", *arguments], check=True)
+    installed = cached(f"tools/{UV.replace('==', '-')}", install) / "bin" / "uv"
+    subprocess.run([installed, "--quiet", "--no-python-downloads", *arguments], check=True)
+
+
+def _old_python() -> Path:
+    name = f"python{OLD}"
+    # A version manager's stub is on the PATH even where it cannot run.
+    for folder in os.get_exec_path():
+        found = shutil.which(name, path=folder)
+        if found and subprocess.run([found, "--version"], capture_output=True).returncode == 0:
+            return Path(found)
+
+    def install(folder: Path) -> None:
+        micromamba = program("micromamba", f"Some outside programs need {name}; install either")
+        create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(folder)]
+        subprocess.run([*create, "--channel", "conda-forge", f"python={OLD}"], check=True)
+
+    return cached(f"tools/{name}", install) / "bin" / name

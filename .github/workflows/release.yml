@@ -41,14 +41,14 @@ jobs:
         if: matrix.image
         run: |
           dnf install --assumeyes perl-core
-          echo /opt/python/cp311-cp311/bin >> "$GITHUB_PATH"
+          echo /opt/python/cp314-cp314/bin >> "$GITHUB_PATH"
       - if: ${{ !matrix.image }}
         uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: "3.14"
       - uses: dtolnay/rust-toolchain@master
         with:
-          toolchain: "1.95"
+          toolchain: "1.100"
       - name: Build the wheel
         run: |
           python -m pip install maturin==1.17.3

@@ -98,7 +98,7 @@ class Sink:
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, env=bed.environment, stdout=log, stderr=log)
 
-    def __enter__(self) -> "Sink":
+    def __enter__(self) -> Sink:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -35,7 +35,7 @@ class Flow(threading.Thread):
             produce(self.broker, self.topic, records)
             self.sent = numbers.stop
 
-    def __enter__(self) -> "Flow":
+    def __enter__(self) -> Flow:
         self.start()
         return self
 

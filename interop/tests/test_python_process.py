@@ -180,7 +180,7 @@ def test_a_forked_process_is_told_and_does_not_hang(bed, installed):
 def test_the_stubs_ship_and_name_all_of_the_module(bqferry, installed):
     package = installed.site_packages / "bqferry"
     stubs = {}
-    exec(f"from __future__ import annotations\n{(package / '_native.pyi').read_text()}", stubs)
+    exec((package / "_native.pyi").read_text(), stubs)
     assert (package / "py.typed").exists()
     for name in set(bqferry._native.__all__) - {"VERSION"}:
         public = lambda thing: {key for key in dir(thing) if not key.startswith("_")}  # noqa: E731

@@ -3,12 +3,11 @@
 import datetime
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
-Place: TypeAlias = str | os.PathLike[str]
-_Value: TypeAlias = Place | bool | int | float | datetime.date | datetime.timedelta
-Option: TypeAlias = _Value | Sequence[str] | Mapping[str, str] | None
-Given: TypeAlias = list[tuple[str, list[str]]]
+type Place = str | os.PathLike[str]
+type _Value = Place | bool | int | float | datetime.date | datetime.timedelta
+type Option = _Value | Sequence[str] | Mapping[str, str] | None
+type Given = list[tuple[str, list[str]]]
 
 
 def given(options: Mapping[str, Option]) -> Given:

@@ -1,7 +1,5 @@
 """What the calls return."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -10,7 +10,6 @@ import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import pyarrow
 from pyspark import TaskContext
@@ -25,7 +24,7 @@ from bqferry._stream import Stream
 
 __all__ = ["BigQuery", "register"]
 
-_Condition: TypeAlias = tuple[str, list[str], list[str], bool]
+type _Condition = tuple[str, list[str], list[str], bool]
 
 
 def register(spark: SparkSession) -> None:
