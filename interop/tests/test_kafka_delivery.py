@@ -8,11 +8,12 @@ import time
 from contextlib import ExitStack
 
 from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import NewTopic
 
 from interop.tests import kafka
 from interop.tests.bed import field
 from interop.tests.kafka import SCHEMALESS, WAIT_SECONDS, Sink, committed, connector, produce
-from testbed.kafka import SINK
+from testbed.kafka import JSON_CONVERTER, SINK
 
 PARTITIONS = 6
 # A fault waits for the append that it names, or strikes at any moment.
@@ -100,6 +101,54 @@ def test_kills_and_pauses_leave_every_record_once(bed, broker, sandbox):
         for sink in sinks:
             sink.drain()
     assert sorted(bed.arrow(topic)["id"].to_pylist()) == list(range(flow.sent))
+
+
+def remake(broker, topic: str) -> None:
+    kafka.admin(broker).delete_topics([topic])[topic].result()
+    kafka.admin(broker).create_topics([NewTopic(topic, 1, 1)])[topic].result()
+
+
+def test_a_topic_that_is_made_again_is_read_from_its_start(bed, broker):
+    topic = kafka.new_topic(broker, "remade")
+    produce(broker, topic, ({"value": {"id": n}} for n in range(3)))
+    with Sink(bed, broker, connector(bed, topic, SCHEMALESS)) as sink:
+        sink.until(lambda: kafka.count(bed, topic) == 3)
+        # Unless it is stopped, it may see the new topic while that is shorter than the old.
+        sink.process.send_signal(signal.SIGSTOP)
+        remake(broker, topic)
+        produce(broker, topic, ({"value": {"id": n}} for n in range(3, 8)))
+        sink.process.send_signal(signal.SIGCONT)
+        sink.until(lambda: kafka.count(bed, topic) >= 8)
+        sink.drain()
+    assert sorted(bed.arrow(topic)["id"].to_pylist()) == list(range(8))
+
+
+def test_an_upsert_takes_a_new_topics_records_for_no_replay(bed, broker):
+    topic = kafka.new_topic(broker, "corrected")
+    settings = {"upsertEnabled": "true", "kafkaKeyFieldName": "key", "mergeIntervalMs": "100"}
+    settings |= {"key.converter": JSON_CONVERTER, "key.converter.schemas.enable": "false"}
+
+    def merge(*changes: tuple[int, int]) -> None:
+        records = [{"key": {"id": key}, "value": {"n": n}} for key, n in changes]
+        produce(broker, topic, (record | {"timestamp": 1741508130007} for record in records))
+        with Sink(bed, broker, connector(bed, topic, SCHEMALESS | settings)) as sink:
+            sink.until(lambda: committed(broker, topic, topic) == len(changes))
+            sink.drain()
+
+    merge((0, 0), (1, 1), (2, 2))
+    remake(broker, topic)
+    merge((0, 10), (9, 19))
+    assert sorted(bed.arrow(topic)["n"].to_pylist()) == [1, 2, 10, 19]
+
+
+def test_a_dry_run_refuses_a_group_that_has_members(bed, broker):
+    topic = kafka.new_topic(broker, "taken")
+    produce(broker, topic, [{"value": {"id": 1}}])
+    config = connector(bed, topic, SCHEMALESS)
+    with Sink(bed, broker, config) as sink:
+        sink.until(lambda: kafka.count(bed, topic) == 1)
+        with Sink(bed, broker, config, options=["--dry-run"]) as dry_run:
+            assert dry_run.exit_code() == 2 and "still has members" in dry_run.log
 
 
 def test_aborted_transactions_leave_no_rows(bed, broker):

@@ -30,6 +30,8 @@ pub struct Status {
 pub struct Progress {
     /// Every record before this offset is in its table.
     pub durable: Option<i64>,
+    /// The partition's first offset, while nothing is committed.
+    pub start: Option<i64>,
     /// The offset that the next record to be produced will have.
     pub end: Option<i64>,
 }

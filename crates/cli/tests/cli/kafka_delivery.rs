@@ -262,6 +262,30 @@ fn a_group_without_offsets_needs_a_start_for_a_table_with_old_rows() {
 }
 
 #[test]
+fn each_topic_without_offsets_needs_a_start_for_its_old_table() {
+    let (bed, keys) = (KafkaBed::new(&[("fresh", 1), ("t", 1)]), json!({"topics": "fresh,t"}));
+    bed.sql("CREATE TABLE p.d.t AS SELECT 1 AS n");
+    bed.advance_hours(8 * 24);
+    bed.produce("fresh", 0, &[r#"{"n":1}"#]);
+    let sink = bed.start_with(&keys, &["--set", "listeners="]);
+    bed.wait_for(&sink, "fresh", 0, 1);
+    bed.produce("t", 0, &[r#"{"n":1}"#]);
+    sink.wait().exits(2).says(&["has no offsets for t,"]);
+    bed.fail(&keys).exits(2).says(&["has no offsets for t,"]);
+    assert_eq!(numbers(&bed), ["1"]);
+}
+
+#[test]
+fn a_new_group_that_is_blocked_shows_its_lag() {
+    let (bed, keys) = one_topic();
+    bed.produce("t", 0, &REPEATS);
+    bed.fault(json!({"operation": "tables.insert", "kind": "hold"}));
+    let sink = bed.start(&keys);
+    sink.until("the lag", || sink.metric("lag") == 3);
+    assert_eq!(bed.committed("t", 0).0, None);
+}
+
+#[test]
 fn settings_that_cannot_work_are_refused_by_name() {
     let (bed, keys) = one_topic();
     for (more, phrase) in [

@@ -207,3 +207,22 @@ fn without_upsert_a_tombstone_removes_the_earlier_rows_once_and_a_key_is_needed(
     bed.deliver(&keys, "t", 9).says(&["offset 8"]);
     assert_eq!(numbers(&bed), ["2", "3", "5", "6", "7"]);
 }
+
+#[test]
+fn a_dry_run_finds_connects_files_under_the_routed_name() {
+    let bed = KafkaBed::new(&[("t", 1)]);
+    bed.post("/storage/v1/b?project=p", json!({"name": "stage"}));
+    let dry_run = |class: &str, options: Value| {
+        let router =
+            json!({"transforms": "x", "transforms.x.type": format!("org.apache.kafka.connect.transforms.{class}")});
+        bed.start_with(&with(&with(&loads(), router), options), &["--dry-run"]).wait()
+    };
+    let renamed = || dry_run("RegexRouter", json!({"transforms.x.regex": "t", "transforms.x.replacement": "orders"}));
+    let upload =
+        |name: &str| bed.post(&format!("/upload/storage/v1/b/stage/o?uploadType=media&name=in/{name}"), json!({}));
+    ["orders_notes.txt", "other_01HX5Z3K9QWERTYASDFGHJKZXC_1741508130007_5"].into_iter().for_each(upload);
+    renamed().succeeds();
+    dry_run("TimestampRouter", json!({})).exits(2).says(&["Connect has left 1 unloaded", "in/other_"]);
+    upload("orders_01HX5Z3K9QWERTYASDFGHJKZXC_1741508130007_5");
+    renamed().exits(2).says(&["Connect has left 1 unloaded", "in/orders_01"]);
+}

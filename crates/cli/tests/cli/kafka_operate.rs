@@ -185,7 +185,7 @@ fn a_key_from_a_provider_signs_in_and_no_secret_is_shown() {
     bed.set(json!({"require_auth": true}));
     let key = bed.call("POST", "/sandbox/keys", json!({}));
     bed.write("secrets/key", key.to_string());
-    bed.write("secrets/word", "hunter2,two");
+    bed.write("secrets/word", "hunter2 and more,two");
     let providers = format!("config.providers=dir\nconfig.providers.dir.class={PROVIDER}.DirectoryConfigProvider");
     bed.write("worker.properties", providers);
     bed.produce("t", 0, &[r#"{"id":1}"#]);

@@ -157,6 +157,19 @@ fn a_column_with_a_default_is_left_to_bigquery() {
 }
 
 #[test]
+fn an_explicit_null_is_not_replaced_by_a_columns_default() {
+    let bed = bed();
+    bed.sql("CREATE TABLE p.d.t (a INT64, note STRING DEFAULT 'none')");
+    let renaming = "transforms=x transforms.x.type=org.apache.kafka.connect.transforms.ReplaceField$Value \
+                    transforms.x.renames=z:a";
+    for settings in ["", renaming] {
+        let sink = Sink::new(&bed, settings);
+        sink.check(&[(value(r#"{"a":1,"Note":null}"#), r#"{"a":1,"note":null}"#)]);
+        sink.check(&[(value(r#"{"a":1}"#), r#"{"a":1}"#)]);
+    }
+}
+
+#[test]
 fn concurrent_updates_lose_no_column() {
     let bed = bed();
     let (ours, theirs) = (Sink::new(&bed, ADD), Sink::new(&bed, ADD));

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::bed::{Bed, Outcome};
 
-/// These never end or need more than a sandbox, so only their options are checked here. Other modules run them.
-const NOT_RUN: [&str; 7] = ["kafka", "login", "sandbox", "demo", "run", "--follow", "--impersonate"];
+/// These never end, or need more than a new sandbox, so only their options are checked here. Other modules run them.
+const NOT_RUN: [&str; 8] = ["kafka", "login", "sandbox", "demo", "run", "--follow", "--impersonate", "--as-of"];
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");

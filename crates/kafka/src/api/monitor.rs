@@ -74,7 +74,7 @@ pub async fn metrics(State(api): State<Api>) -> impl IntoResponse {
             if let Some(durable) = progress.durable {
                 offset.get_or_create(&labels).set(durable);
             }
-            if let (Some(durable), Some(end)) = (progress.durable, progress.end) {
+            if let (Some(durable), Some(end)) = (progress.durable.or(progress.start), progress.end) {
                 lag.get_or_create(&labels).set((end - durable).max(0));
             }
         }

@@ -15,6 +15,7 @@ use crate::{
     delivery, records,
 };
 
+const CLASS_KEY: &str = "connector.class";
 const GROUP: &str = "Common";
 
 fn keys() -> impl Iterator<Item = &'static Key> {
@@ -69,12 +70,15 @@ pub async fn validate(State(api): State<Api>, Path(class): Path<String>, body: B
 /// The key that the error starts with, else the class; and the message.
 fn blame(error: &Error, written: &Properties) -> (String, String) {
     let name = error.message.split_once(": ").map(|(name, _)| name).filter(|name| !name.contains(' '));
-    let name = name.unwrap_or("connector.class");
     // A message may quote a part of a value, even inside a key such as `transforms.PART.type`. That would let any
     // caller read what a provider holds.
-    let is_about = |key: &str| name.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-    match written.iter().find(|(key, value)| is_about(key) && config::has_reference(value)) {
-        Some((key, _)) => (key.into(), format!("{key}: its config provider gives no valid value")),
-        None => (name.into(), error.to_string()),
+    let provided = || written.iter().filter(|(_, value)| config::has_reference(value)).map(|(key, _)| key);
+    let is_about = |key: &&str| error.message.strip_prefix(key).is_some_and(|rest| rest.starts_with(['.', ':']));
+    let is_plain = |name| written.verbatim(name).is_some() || keys().any(|key| key.name == name);
+    match (provided().find(is_about), name) {
+        (Some(key), _) => (key.into(), format!("{key}: its config provider gives no valid value")),
+        (None, Some(name)) if is_plain(name) => (name.into(), error.to_string()),
+        _ if provided().next().is_none() => (name.unwrap_or(CLASS_KEY).into(), error.to_string()),
+        _ => (CLASS_KEY.into(), "the fault could quote a provider's value; bqferry kafka --dry-run shows it".into()),
     }
 }

@@ -65,8 +65,17 @@ impl Connector {
             let list = std::env::var(format!("{ALLOWING_VARIABLE}{kind}")).unwrap_or_default();
             list.split(',').map(str::trim).any(|item| !item.is_empty() && value == item)
         };
-        let local =
-            [("file", "files", &source["file"]), ("executable.command", "cmd", &source["executable"]["command"])];
+        // The library would also read a list as these objects' fields in order, and no name below would match.
+        let executable = &source["executable"];
+        if [key, source, executable].iter().any(|part| part.is_array()) {
+            return Err(Error::invalid("the key, its credential_source and its executable must be JSON objects")
+                .remedy("use the key as gcloud writes it"));
+        }
+        let local = [
+            ("file", "files", &source["file"]),
+            ("executable.command", "cmd", &executable["command"]),
+            ("executable.output_file", "files", &executable["output_file"]),
+        ];
         for (name, kind, value) in local {
             if !value.is_null() && !listed(kind, value) {
                 return Err(Error::invalid(format!("credential_source.{name} is not allowed in a connector's key"))

@@ -201,6 +201,9 @@ fn an_external_account_reads_only_from_the_workers_origins() {
     for nested in [false, true] {
         refused(credentials(json!({"file": "token"}), nested), "credential_source.file");
         refused(credentials(json!({"executable": {"command": "true"}}), nested), "credential_source.executable");
+        refused(credentials(json!({"executable": {"output_file": "x"}}), nested), "executable.output_file");
+        refused(credentials(json!({"executable": ["true", 5000, null]}), nested), "must be JSON objects");
+        refused(credentials(json!(["token"]), nested), "must be JSON objects");
         refused(credentials(json!({"region_url": "http://x.example"}), nested), "credential_source.region_url");
     }
 }

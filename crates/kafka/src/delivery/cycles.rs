@@ -164,11 +164,11 @@ impl Cycle {
     /// Adds the columns by which a merge, or insertAll, knows a record that it has seen before.
     fn with_origin(&self, Portion { rows, origin, .. }: &Portion) -> Result<RecordBatch> {
         let records = || (0..origin.indexes.len()).map(|row| origin.record(row));
-        let per_partition = |name: fn(&Partition) -> String| -> Vec<_> {
+        let per_partition = |name: &dyn Fn(&Partition) -> String| -> Vec<_> {
             origin.runs().map(|(partition, rows)| (name(partition), rows)).collect()
         };
         let added: Vec<(&str, ArrayRef)> = if self.merges() {
-            let logs = per_partition(Partition::to_string);
+            let logs = per_partition(&|partition| self.tenure.journal.log_name(partition));
             let logs: Vec<&str> = logs.iter().flat_map(|(log, rows)| rows.clone().map(move |_| &**log)).collect();
             let offsets = Int64Array::from_iter_values(records().map(|record| record.offset));
             let times = Int64Array::from_iter_values(records().map(|record| record.timestamp.unwrap_or(-1)));
@@ -176,7 +176,7 @@ impl Cycle {
         } else if self.via == ShipVia::Insert {
             // An insertId has at most 128 characters.
             let stems =
-                per_partition(|it| if it.topic.len() > 90 { digest(&[&it.to_string()]) } else { it.to_string() });
+                per_partition(&|it| if it.topic.len() > 90 { digest(&[&it.to_string()]) } else { it.to_string() });
             let id = |stem: &str, row| format!("{stem}-{}", origin.record(row).offset);
             let ids: Vec<_> = stems.iter().flat_map(|(stem, rows)| rows.clone().map(|row| id(stem, row))).collect();
             vec![(INSERT_ID, Arc::new(StringArray::from(ids)))]

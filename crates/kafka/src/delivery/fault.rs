@@ -18,6 +18,8 @@ pub enum Fault {
     Refused(Vec<(Partition, i64, String)>),
     /// Another owner has fenced our write.
     Fenced,
+    /// This topic was deleted, or made again, so the offsets that we hold for it mean nothing.
+    Remade(String),
     /// A write failed. The table may have been dropped or altered.
     Write(Box<TableRef>, Error),
     /// A record, or a write whose outcome nobody can tell, needs the user.

@@ -1,19 +1,23 @@
 //! The ledger as its owner's tasks share it, and the loop that commits it.
 
 use std::{
+    collections::BTreeSet,
     sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
+use bqferry_engine::pool;
 use tokio::{sync::Notify, time::timeout};
 
 use super::{
     Shared,
     fault::Fault,
     group::Term,
-    ledger::{Ledger, WriteId},
+    ledger::{Commit, Ledger, WriteId},
     state::Carrier,
+    topics::{self, TopicIds},
 };
+use crate::batch::Partition;
 
 /// How long a commit that no write waits for is put off, in case one soon does.
 const LEISURE: Duration = Duration::from_millis(300);
@@ -22,11 +26,13 @@ pub struct Journal {
     ledger: Mutex<Ledger>,
     changed: Notify,
     term: Term,
+    /// As they were before the first record was read.
+    topic_ids: TopicIds,
 }
 
 impl Journal {
-    pub fn new(ledger: Ledger, term: Term) -> Self {
-        Self { ledger: Mutex::new(ledger), changed: Notify::new(), term }
+    pub fn new(ledger: Ledger, term: Term, topic_ids: TopicIds) -> Self {
+        Self { ledger: Mutex::new(ledger), changed: Notify::new(), term, topic_ids }
     }
 
     pub fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
@@ -67,6 +73,7 @@ impl Journal {
     async fn commit(&self, shared: &Shared) -> Result<(), Fault> {
         let commit = self.ledger().begin_commit();
         if !commit.offsets.is_empty() {
+            shared.watch("describing topics", self.check_topics(&commit)).await?;
             shared.watch("committing offsets", self.term.commit(&commit.offsets)).await?;
         }
         self.change(|ledger| ledger.confirm(&commit));
@@ -77,6 +84,22 @@ impl Journal {
             }
         });
         Ok(())
+    }
+
+    /// librdkafka reads a topic that was made again from the old one's offset, past its first records. Every write
+    /// waits for a commit, so this comes in time.
+    async fn check_topics(&self, commit: &Commit) -> Result<(), Fault> {
+        let names: BTreeSet<_> = commit.offsets.iter().map(|(partition, ..)| partition.topic.clone()).collect();
+        let (member, asked) = (self.term.member.clone(), names.clone());
+        let now = pool::blocking(move || topics::ids(&member, &asked.iter().map(|name| &**name).collect::<Vec<_>>()));
+        let now = now.await?;
+        let remade = names.iter().find(|name| now.get(&***name) != self.topic_ids.get(&***name));
+        remade.map_or(Ok(()), |name| Err(Fault::Remade(name.to_string())))
+    }
+
+    /// The name of a partition's log, by which a merge knows the records that it has seen.
+    pub fn log_name(&self, partition: &Partition) -> String {
+        format!("{partition}@{:x}", self.topic_ids.get(&*partition.topic).unwrap_or(&0))
     }
 
     async fn until(&self, mut holds: impl FnMut(&mut Ledger) -> bool) {

@@ -24,7 +24,7 @@ const SECOND_CHANCE: Duration = Duration::from_secs(5 * 3600);
 
 pub async fn run(shared: &Arc<Shared>, paused: watch::Receiver<bool>) -> Result<()> {
     let mut resend_after = FIRST_RESEND_AFTER;
-    let mut memory = Memory { streams: Default::default(), refused: Default::default(), paused };
+    let mut memory = Memory { streams: Default::default(), refused: Default::default(), first_topics: None, paused };
     loop {
         let (mut group, joined) =
             (Group::start(&shared.context, &shared.settings.consumer, resend_after)?, Instant::now());
@@ -139,6 +139,12 @@ impl Shared {
                     None
                 }
                 Err(Fault::Fenced) => None,
+                Err(Fault::Remade(topic)) => {
+                    let news = "has been deleted; a new one of that name is read from its start";
+                    self.context.notice(format_args!("topic {topic} {news}"));
+                    memory.refused.retain(|partition, _| *partition.topic != topic);
+                    None
+                }
                 Err(Fault::Refused(rows)) => {
                     for (partition, offset, why) in rows {
                         memory.refused.entry(partition).or_default().insert(offset, why);

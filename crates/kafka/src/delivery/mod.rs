@@ -9,6 +9,7 @@ mod connection;
 mod cycles;
 mod dead_letters;
 mod fault;
+mod first_start;
 mod group;
 mod journal;
 mod lane;

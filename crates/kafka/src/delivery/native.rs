@@ -1,4 +1,4 @@
-//! The two things that rdkafka's safe interface lacks: consuming in batches, and a commit's error for each partition.
+//! What rdkafka's safe interface lacks: consuming in batches, a commit's error for each partition, and topics' IDs.
 #![allow(unsafe_code)]
 
 use std::{
@@ -165,4 +165,49 @@ pub fn commit<C: ConsumerContext>(
     // SAFETY: without a queue the call blocks, and runs the callback on this thread before it returns.
     let error = unsafe { rd_kafka_commit_queue(client, offsets.ptr(), ptr::null_mut(), Some(note), opaque) };
     [error, first_error].into_iter().find(|&error| error != NO_ERROR).map(Into::into)
+}
+
+/// Asks one broker for the ID of each of these distinct topics. One that is missing or hidden is left out.
+pub fn topic_ids<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    broker: i32,
+    topics: &[&str],
+    wait: Duration,
+) -> Result<Vec<(String, u128)>, RDKafkaErrorCode> {
+    let names: Vec<_> = topics.iter().map(|&topic| CString::new(topic).expect("librdkafka gave us the name")).collect();
+    let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+    let client = consumer.client().native_ptr();
+    // SAFETY: the request copies its arguments, and always ends in one event, by its timeout if not before. The
+    // descriptions belong to that event, and are read before it is destroyed.
+    unsafe {
+        let (queue, asked) =
+            (rd_kafka_queue_new(client), rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len()));
+        let options = rd_kafka_AdminOptions_new(client, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        rd_kafka_AdminOptions_set_request_timeout(options, wait.as_millis() as i32, ptr::null_mut(), 0);
+        rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+        rd_kafka_DescribeTopics(client, asked, options, queue);
+        let event = rd_kafka_queue_poll(queue, -1);
+        let ids = match rd_kafka_event_error(event) {
+            NO_ERROR => {
+                let mut count = 0;
+                let all =
+                    rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(event), &mut count);
+                let found =
+                    (0..count).map(|at| *all.add(at)).filter(|&it| rd_kafka_TopicDescription_error(it).is_null());
+                let read = |topic| {
+                    let id = rd_kafka_TopicDescription_topic_id(topic);
+                    let halves = [rd_kafka_Uuid_most_significant_bits(id), rd_kafka_Uuid_least_significant_bits(id)];
+                    let name = CStr::from_ptr(rd_kafka_TopicDescription_name(topic)).to_string_lossy().into_owned();
+                    (name, u128::from(halves[0] as u64) << 64 | u128::from(halves[1] as u64))
+                };
+                Ok(found.map(read).collect())
+            }
+            error => Err(error.into()),
+        };
+        rd_kafka_event_destroy(event);
+        rd_kafka_AdminOptions_destroy(options);
+        rd_kafka_TopicCollection_destroy(asked);
+        rd_kafka_queue_destroy(queue);
+        ids
+    }
 }

@@ -1,4 +1,4 @@
-//! Whether it is safe to start: the dry run, and the check on a group that has no offsets.
+//! The dry run: whether it is safe to start, and what would happen.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,36 +8,10 @@ use rdkafka::{Offset, consumer::Consumer};
 
 use super::{
     FIRST_RESEND_AFTER, Shared,
-    fault::Fault,
     group::{self, Member},
     settings::{Method, Settings, Subscription},
-    sorting::Parcel,
     topics::{self, Committed},
 };
-
-/// A younger table cannot be that of a group whose offsets have expired. It may be a fellow process's.
-const OLD_TABLE_MS: i64 = 3600 * 1000;
-
-/// Without offsets, nothing says which records a table has already.
-pub async fn check_first_start(shared: &Shared, parcels: &[Parcel]) -> Result<(), Fault> {
-    let (client, settings) = (&shared.context.client, &shared.settings);
-    // An upsert can be repeated.
-    if settings.merging.as_ref().is_some_and(|merging| merging.rule.replaces) {
-        return Ok(());
-    }
-    let names: std::collections::BTreeSet<_> = parcels.iter().map(|parcel| &parcel.parts().0.table).collect();
-    for name in names {
-        let Some(table) = client.find_table(name).await? else { continue };
-        let is_old = table.creation_time.is_some_and(|time| time < client.now().timestamp_millis() - OLD_TABLE_MS);
-        if is_old && (table.num_rows > Some(0) || table.streaming_buffer.is_some()) {
-            let cause =
-                format!("group {} has no offsets, and {name} already has rows that could repeat", settings.group);
-            let remedy = "set the group's offsets, or consumer.override.auto.offset.reset to earliest or latest";
-            return Err(Fault::Halt(Error::invalid(cause).remedy(remedy)));
-        }
-    }
-    Ok(())
-}
 
 pub async fn rehearse(shared: &Arc<Shared>) -> Result<Vec<String>> {
     let (settings, for_thread) = (&shared.settings, shared.clone());

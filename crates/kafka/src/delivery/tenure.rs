@@ -23,16 +23,16 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     Shared, cycles,
     fault::Fault,
+    first_start::FirstStart,
     group::{Assignment, Member},
     journal::Journal,
     ledger::{Ledger, WriteId},
     pace::Quota,
     reader::{Polled, Reader},
-    rehearsal::check_first_start,
     sorting::{Hindsight, Parcel, Sorted, sort},
     streams::Streams,
     takeover,
-    topics::{self, Census, Committed},
+    topics::{self, Census, Committed, TopicIds},
 };
 use crate::{batch::Partition, status::Progress};
 
@@ -54,6 +54,8 @@ pub struct Tenure {
 pub struct Memory {
     pub streams: Streams,
     pub refused: BTreeMap<Partition, BTreeMap<i64, String>>,
+    /// The topics that were there at the first assignment.
+    pub first_topics: Option<TopicIds>,
     pub paused: watch::Receiver<bool>,
 }
 
@@ -66,17 +68,22 @@ pub async fn serve(
     memory: &mut Memory,
 ) -> Result<(), Fault> {
     let take_over = async {
+        // The IDs come before the offsets, so that an old topic's offset is never taken for a new one's.
+        let (census, ids) = survey(shared, member).await?;
         let (term, committed) = assignment.begin_term(member).await?;
-        let progress = |it: &Committed| (it.partition.clone(), Progress { durable: it.offset, end: None });
+        let progress = |it: &Committed| (it.partition.clone(), Progress { durable: it.offset, ..Progress::default() });
         shared.board.update(|status| status.partitions = committed.iter().map(progress).collect());
         let landed =
             shared.watch("settling an earlier owner's writes", takeover::landed(shared, &term, &committed)).await?;
-        let (census, is_new) = survey(shared, member, &committed).await?;
-        Ok::<_, Fault>((term, committed, landed, census, is_new))
+        let first_topics = memory.first_topics.get_or_insert_with(|| ids.clone());
+        let mut old_topics = census.clone();
+        old_topics.retain(|topic, _| first_topics.get(topic) == ids.get(topic));
+        let first_start = FirstStart::find(shared, member, old_topics, &committed).await?;
+        Ok::<_, Fault>((term, committed, landed, census, ids, first_start))
     };
     let _lag = AbortOnDropHandle::new(tokio::spawn(watch_ends(shared.clone(), member.clone())));
     let Some(taken) = leaving.run_until_cancelled(take_over).await else { return Ok(()) };
-    let (term, committed, landed, census, is_new) = taken?;
+    let (term, committed, landed, census, ids, first_start) = taken?;
 
     let (mut ledger, mut shares) = (Ledger::default(), BTreeMap::<_, (usize, usize)>::new());
     for Committed { partition, offset, state } in &committed {
@@ -91,7 +98,7 @@ pub async fn serve(
     let ((faults, mut failed), ended, enough) =
         (mpsc::unbounded_channel(), CancellationToken::new(), leaving.child_token());
     let _guards = (ended.clone().drop_guard(), enough.clone().drop_guard());
-    let (journal, leaving, lanes) = (Journal::new(ledger, term.clone()), leaving.clone(), AtomicUsize::new(0));
+    let (journal, leaving, lanes) = (Journal::new(ledger, term.clone(), ids), leaving.clone(), AtomicUsize::new(0));
     let tenure = Arc::new(Tenure { shared: shared.clone(), journal, leaving, ended, faults, shares, lanes });
 
     let starts = committed.into_iter().map(|committed| (committed.partition, committed.offset)).collect();
@@ -100,7 +107,7 @@ pub async fn serve(
     let hindsight = Arc::new(Hindsight { landed, refused: memory.refused.clone() });
     let (mut streams, (finish, finished)) = (std::mem::take(&mut memory.streams), oneshot::channel());
     let dispatch = async {
-        let halt = tenure.dispatch(batches, hindsight, &mut streams, is_new).await?;
+        let halt = tenure.dispatch(batches, hindsight, &mut streams, first_start).await?;
         enough.cancel();
         finish.send(()).ok();
         Ok(halt)
@@ -121,15 +128,12 @@ pub async fn serve(
     halt.map_or(Ok(()), |error| Err(Fault::Halt(error)))
 }
 
-/// Also says whether the group has no offsets at all, and the config does not say where to start.
-async fn survey(shared: &Arc<Shared>, member: &Member, own: &[Committed]) -> Result<(Census, bool), Error> {
-    let may_be_new = !shared.settings.names_start && own.iter().all(|committed| committed.offset.is_none());
+async fn survey(shared: &Arc<Shared>, member: &Member) -> Result<(Census, TopicIds), Error> {
     let (shared, member) = (shared.clone(), member.clone());
     pool::blocking(move || {
         let census = topics::census(&member, &shared.settings.subscription)?;
-        let is_new = may_be_new
-            && topics::committed(&member, &topics::partitions(&census))?.iter().all(|it| it.offset.is_none());
-        Ok((census, is_new))
+        let ids = topics::ids(&member, &census.keys().map(String::as_str).collect::<Vec<_>>())?;
+        Ok((census, ids))
     })
     .await
 }
@@ -139,13 +143,18 @@ async fn watch_ends(shared: Arc<Shared>, member: Member) {
     let (mut blocked, mut pause) = (None, LAG_INTERVAL / 10);
     loop {
         sleep(std::mem::replace(&mut pause, LAG_INTERVAL)).await;
-        let partitions: Vec<Partition> = shared.board.subscribe().borrow().partitions.keys().cloned().collect();
-        let member = member.clone();
-        match pool::blocking(move || topics::bounds(&member, &partitions, Offset::End)).await {
-            Ok(ends) => {
+        let (owned, member) = (shared.board.subscribe().borrow().partitions.clone(), member.clone());
+        let bounds = move || {
+            let uncommitted: Vec<_> = owned.iter().filter(|it| it.1.durable.is_none()).map(|it| it.0.clone()).collect();
+            let starts = topics::bounds(&member, &uncommitted, Offset::Beginning)?;
+            Ok::<_, Error>((starts, topics::bounds(&member, &owned.into_keys().collect::<Vec<_>>(), Offset::End)?))
+        };
+        match pool::blocking(bounds).await {
+            Ok((starts, ends)) => {
                 blocked.take();
                 shared.board.update(|status| {
                     for (partition, progress) in &mut status.partitions {
+                        progress.start = starts.get(partition).copied();
                         progress.end = ends.get(partition).copied().max(progress.end).max(progress.durable);
                     }
                 });
@@ -162,7 +171,7 @@ impl Tenure {
         mut batches: mpsc::Receiver<Result<Polled, Fault>>,
         hindsight: Arc<Hindsight>,
         streams: &mut Streams,
-        mut is_new: bool,
+        mut first_start: FirstStart,
     ) -> Result<Option<Error>, Fault> {
         let start = |polled: Result<Polled, Fault>| {
             let (shared, hindsight) = (self.shared.clone(), hindsight.clone());
@@ -178,15 +187,8 @@ impl Tenure {
                 Err(Fault::Error(error)) if !super::fault::may_pass(&error) => return Ok(Some(error)),
                 sorted => sorted?,
             };
-            if is_new && !parcels.is_empty() {
-                check_first_start(&self.shared, &parcels).await?;
-                is_new = false;
-            }
+            first_start.check(&self.shared, &batch, &parcels).await?;
             reached.extend(ends);
-            // A commit for an empty partition would make a restart pass that check.
-            if is_new && batch.is_empty() {
-                continue;
-            }
             self.shared.set_aside(&batch, &failures).await?;
             self.shared.board.update(|status| {
                 status.records_read += records as u64;
@@ -195,7 +197,8 @@ impl Tenure {
             let spans: Vec<_> = parcels.iter().map(Parcel::parts).map(|(lane, it)| (lane.id(), it.spans())).collect();
             let ids: Vec<WriteId> = self.journal.change(|ledger| {
                 let ids = spans.into_iter().map(|(lane, spans)| ledger.hold(lane, spans)).collect();
-                reached.drain(..).for_each(|(partition, next)| ledger.advance(&partition, next));
+                let passed = reached.extract_if(.., |(partition, _)| !first_start.is_unchecked(partition));
+                passed.for_each(|(partition, next)| ledger.advance(&partition, next));
                 ids
             });
             for (id, parcel) in ids.into_iter().zip(parcels) {

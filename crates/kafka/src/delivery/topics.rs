@@ -10,13 +10,16 @@ use rdkafka::{
     topic_partition_list::TopicPartitionListElem,
 };
 
-use super::{group::Member, settings::Subscription, state::State};
+use super::{group::Member, native, settings::Subscription, state::State};
 use crate::batch::Partition;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How many partitions each of the subscribed topics has.
 pub type Census = BTreeMap<String, i32>;
+
+/// A topic that is deleted and made again gets a new ID. Before Kafka 2.8 every ID is zero.
+pub type TopicIds = BTreeMap<String, u128>;
 
 pub struct Committed {
     pub partition: Partition,
@@ -33,6 +36,17 @@ pub fn census(member: &Member, subscription: &Subscription) -> Result<Census> {
     let topics = metadata.topics().iter().filter(|topic| subscription.covers(topic.name()));
     let counts = topics.map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32));
     Ok(counts.filter(|(_, count)| *count > 0).collect())
+}
+
+/// Of those among the distinct `topics` that exist.
+pub fn ids(member: &Member, topics: &[&str]) -> Result<TopicIds> {
+    let Some(first) = topics.first() else { return Ok(TopicIds::new()) };
+    let cannot = |error| failed(member, "describe topics", error);
+    // Any live broker will do. librdkafka would wait for the controller.
+    let metadata = member.fetch_metadata(Some(first), TIMEOUT).map_err(cannot)?;
+    let broker = metadata.brokers().first().map_or(metadata.orig_broker_id(), |broker| broker.id());
+    let ids = native::topic_ids(member, broker, topics, TIMEOUT);
+    Ok(ids.map_err(|code| cannot(KafkaError::AdminOp(code)))?.into_iter().collect())
 }
 
 pub fn partitions(census: &Census) -> Vec<Partition> {

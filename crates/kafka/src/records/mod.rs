@@ -174,6 +174,11 @@ impl Shaper {
         self.tables.forget(table);
     }
 
+    /// The topic's name after the transforms, if that is the same for every record.
+    pub fn routed(&self, topic: &str) -> Option<String> {
+        self.steps.transforms.route(topic).ok()
+    }
+
     /// A sentence on the table that a topic goes to, and whether it exists. Changes nothing.
     pub async fn describe(&self, topic: &str) -> Result<String> {
         let routed = match self.steps.transforms.route(topic) {

@@ -18,6 +18,8 @@ use crate::config::Key;
 
 /// After this long a column that somebody else added is noticed, even if no record fails without it.
 const TRUSTED_FOR: Duration = Duration::from_secs(300);
+/// With `ignoreUnknownFields` no record fails, and the new column's values are lost until it is noticed.
+const TRUSTED_WHILE_IGNORING: Duration = Duration::from_secs(5);
 
 pub struct Tables {
     context: Context,
@@ -55,7 +57,8 @@ impl Tables {
     }
 
     pub async fn find(&self, name: &TableRef) -> Result<Option<Known>> {
-        if let Some(known) = self.known().get(name).filter(|known| known.seen.elapsed() < TRUSTED_FOR) {
+        let trusted_for = if self.settings.switches.ignore { TRUSTED_WHILE_IGNORING } else { TRUSTED_FOR };
+        if let Some(known) = self.known().get(name).filter(|known| known.seen.elapsed() < trusted_for) {
             return Ok(Some(known.clone()));
         }
         match self.context.client.find_table(name).await? {

@@ -29,13 +29,14 @@ const NO_ENVELOPE: &str =
 const MOST_CODECS: usize = 1000;
 
 /// Options that would change the rows, each with the one value that we honour.
-const FIXED_OPTIONS: [(&str, &str); 7] = [
+const FIXED_OPTIONS: [(&str, &str); 8] = [
     ("use.latest.version", "false"),
     ("use.latest.with.metadata", ""),
     ("rule.executors", ""),
     ("generalized.sum.type.support", "false"),
     ("flatten.unions", "false"),
     ("flatten.singleton.unions", "false"),
+    ("generate.struct.for.nulls", "false"),
     ("schema.content", ""),
 ];
 

@@ -6,6 +6,7 @@ use arrow::array::{AsArray, RecordBatch};
 use bqferry_engine::write::evolution::{has_default, rebuilt, relaxed};
 use bqferry_formats::decode::{JsonDecoder, JsonRules, UnknownKeys, grown_columns};
 use bqferry_model::{Field, Mode, Schema, Type, Unit};
+use jiter::{Jiter, JiterError};
 
 use super::{rows_of, slots::Level};
 use crate::records::{
@@ -35,9 +36,28 @@ impl Level<'_> {
         }
         let member = |(field, array): (&Field, _)| {
             let column = Column { node: node_of(field), array: Arc::clone(array) };
-            (!(has_default(field) && column.is_absent())).then(|| (field.name.as_str().into(), column))
+            let takes_default = has_default(field) && column.is_absent() && !self.any_names(objects, field);
+            (!takes_default).then(|| (field.name.as_str().into(), column))
         };
         Ok(schema.fields.iter().zip(rows.columns()).filter_map(member).collect())
+    }
+
+    /// Whether any object has a key for the column, though its value be null.
+    fn any_names(&self, objects: &Column, column: &Field) -> bool {
+        let wanted = Field::fold(&column.name);
+        let names = |object| -> Result<bool, JiterError> {
+            let mut jiter = Jiter::new(object).with_allow_inf_nan();
+            let mut key = jiter.next_object()?;
+            while let Some(name) = key {
+                if Field::fold(name) == wanted || Field::fold(&(self.settings.naming)(name)) == wanted {
+                    return Ok(true);
+                }
+                jiter.next_skip()?;
+                key = jiter.next_key()?;
+            }
+            Ok(false)
+        };
+        objects.array.as_binary::<i32>().iter().flatten().any(|object| names(object).unwrap_or(false))
     }
 
     /// One field, whose values may be of any kind. `None` if they show no type and the table has none for them.

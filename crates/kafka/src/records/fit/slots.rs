@@ -65,7 +65,12 @@ impl Level<'_> {
             Some(field) => field.name.clone(),
             None => (self.settings.naming)(source),
         };
-        let given = members.iter().filter(|(_, column)| !(column.is_loose() && column.is_absent()));
+        // A null says nothing of a new column, but it keeps an old one from its default.
+        let is_defaulted =
+            |source: &str| places.get(&Field::fold(&column_name(source))).is_some_and(|it| has_default(it));
+        let given = members
+            .iter()
+            .filter(|(source, column)| !(column.is_loose() && column.is_absent()) || is_defaulted(source));
         let named: Vec<_> = given.map(|member| (column_name(&member.0), member)).collect();
         let (mut slots, seen) = (Vec::new(), self.distinct(&named)?);
         for (name, (_, column)) in &named {
