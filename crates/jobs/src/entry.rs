@@ -26,7 +26,7 @@ pub struct EntryOptions {
     #[arg(long, conflicts_with = "source")]
     pub query: Option<String>,
     /// Tables that a wildcard leaves out, such as tmp_*
-    #[arg(long)]
+    #[arg(long, value_delimiter = ',')]
     pub exclude: Vec<String>,
     /// A table, a dataset, a file or a folder, in which {project}, {dataset}, {table} and {name} stand for the source's
     #[arg(long)]

@@ -1,19 +1,18 @@
-//! From entries to tasks: wildcards, placeholders, and copies that would get in each other's way.
+//! From entries to tasks: wildcards and placeholders.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use bqferry_client::TableKind;
 use bqferry_engine::{
     Context, Place,
     copy::{CopyJob, CopySource},
-    write::WriteMode,
 };
 use bqferry_model::{DatasetRef, Error, ErrorKind, Resource, Result, TableRef};
 use glob::Pattern;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::entry::Entry;
+use crate::{entry::Entry, options::COMMAND_LINE};
 
 /// The names of the tables in which copies stage rows and keep cursors.
 const OUR_TABLES: [&str; 3] = ["_bqferry_", "bqferry_result_", "bqferry_check_"];
@@ -26,7 +25,7 @@ pub struct Task {
     pub context: Context,
     pub job: CopyJob,
     /// Its destination was given as a dataset, so nobody has asked for it to share a table.
-    into_dataset: bool,
+    pub into_dataset: bool,
 }
 
 /// A `bq://` address whose dataset and table may be patterns.
@@ -49,7 +48,8 @@ pub async fn tasks(entry: &Entry, apart: bool) -> Expanded {
         return Err(Error::invalid(format!("{source_at}: the source mixes tables and files")).remedy("make two copies"));
     }
     let located = |error: Error| error.at(source_at);
-    let excluded: Vec<_> = options.exclude.iter().map(|text| pattern(text)).collect::<Result<_>>().map_err(located)?;
+    let excluded: Vec<_> =
+        options.exclude.iter().map(|text| pattern(text.trim())).collect::<Result<_>>().map_err(located)?;
     let mut tasks = Vec::new();
     for source in &options.source {
         let wanted = Tables::parse(source).map_err(located)?;
@@ -124,7 +124,8 @@ fn task(entry: &Entry, source: CopySource, several: bool, apart: bool) -> Result
         destination = format!("{}/{part}{}", destination.trim_end_matches('/'), if is_dataset { "" } else { "/" });
     }
     let destination = fill(&destination, values, is_table).and_then(|text| text.parse());
-    let destination = destination.map_err(|error| error.at(destination_at))?;
+    let destination =
+        destination.map_err(|error| error.at(if destination_at == COMMAND_LINE { at } else { destination_at }))?;
 
     let mut options = if table.is_some() { entry.options_for_a_table() } else { given.copy.clone() };
     let fill = |text: &str| fill(text, values, false).map_err(|error| error.at(at));
@@ -134,9 +135,8 @@ fn task(entry: &Entry, source: CopySource, several: bool, apart: bool) -> Result
     }
     // BigQuery knows a run by its ID and its table, and several copies may share a table.
     let sources = table.map_or_else(|| json!([given.source, given.query]), |table| json!(table.to_string()));
-    let choice = xxh3_64(
-        json!([sources, options.source.read.rows.filter, options.source.read.rows.window]).to_string().as_bytes(),
-    );
+    let rows = &options.source.read.rows;
+    let choice = xxh3_64(json!([sources, rows.filter, rows.window, rows.select]).to_string().as_bytes());
     options.run_id = options.run_id.map(|id| if id.trim().is_empty() { id } else { format!("{id}-{choice:016x}") });
 
     let job = CopyJob { source, destination, options };
@@ -240,47 +240,4 @@ impl Tables {
             false => Ok(tables),
         }
     }
-}
-
-/// Several copies may add to one table. Nothing else can be shared.
-pub fn conflicts(tasks: &[Task]) -> Vec<Error> {
-    let (mut users, mut mistakes) = (HashMap::<String, &Task>::new(), Vec::<Error>::new());
-    for task in tasks {
-        let CopyJob { destination, options, source } = &task.job;
-        let records =
-            [options.state.clone(), options.rejects.rejects.as_ref().map(|path| path.to_string_lossy().into())];
-        let records = records
-            .into_iter()
-            .flatten()
-            .filter_map(|path| path.parse().ok())
-            .filter(|place: &Place| !place.is_stream());
-        let places = records.chain([destination.clone()]).map(|place| place.absolute().to_string());
-        let stdin =
-            matches!(source, CopySource::Places(places) if places.contains(&Place::Pipe)).then(|| "stdin".into());
-        for place in places.chain(stdin).chain([task.job.key()]) {
-            let Some(other) = users.insert(place.trim_end_matches('/').into(), task) else { continue };
-            let replaces = [task, other].iter().any(|task| task.job.options.write.mode == WriteMode::Overwrite);
-            let (cause, remedy) = match place.starts_with("bq://") {
-                _ if place == task.job.key() => ("are the same copy".into(), "keep one"),
-                true if task.into_dataset && other.into_dataset => (
-                    format!("would both become {place}"),
-                    "name the table in full, as in bq://project/dataset/{dataset}_{table}",
-                ),
-                true if !replaces => continue,
-                true => (
-                    format!("both write {place}, and one overwrites it"),
-                    "append, or put {table} or {name} into the destination",
-                ),
-                false => (format!("both use {place}"), "give each its own; {table} or {name} in the path does that"),
-            };
-            if mistakes.last().is_none_or(|last| !last.message.starts_with(&format!("{}: ", task.at))) {
-                let other_at = if other.at == task.at { String::new() } else { format!(" (at {})", other.at) };
-                mistakes.push(
-                    Error::invalid(format!("{}: {} and {}{other_at} {cause}", task.at, task.name, other.name))
-                        .remedy(remedy),
-                );
-            }
-        }
-    }
-    mistakes
 }

@@ -70,7 +70,7 @@ impl Job {
                 }
             }
         }
-        mistakes.extend(expand::conflicts(&tasks));
+        mistakes.extend(crate::conflicts::find(&tasks));
         if !mistakes.is_empty() {
             let mut said = std::collections::HashSet::new();
             mistakes.retain(|mistake| said.insert(mistake.message.clone()));

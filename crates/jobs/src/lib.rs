@@ -3,6 +3,7 @@
 //! Either kind of file becomes entries, whose options the command line's own parser reads. An entry becomes a task for
 //! each table that it names, and the tasks share one memory budget and one journal.
 
+mod conflicts;
 mod connection;
 mod entry;
 mod expand;

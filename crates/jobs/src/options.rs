@@ -85,7 +85,9 @@ impl Layer {
         let column =
             |(rule, _): &(String, String)| rule.split(['=', '?']).next().map(|name| name.trim().to_lowercase());
         for mut given in upper.0.iter().cloned() {
-            let adds_up = ["rename", "cast", "mask"].contains(&given.key.as_str()) && !given.values.is_empty();
+            let is_rules = ["rename", "cast"].contains(&given.key.as_str()) && !given.values.is_empty();
+            // A mask whose last rule is commented out must not lift the shared ones either.
+            let adds_up = is_rules || given.key == "mask";
             if let Some(lower) = self.get(&given.key).filter(|_| adds_up) {
                 let own: Vec<_> = given.values.iter().map(column).collect();
                 given.values.extend(lower.values.iter().filter(|rule| !own.contains(&column(rule))).cloned());
@@ -125,6 +127,7 @@ impl<T: Args> Declared<T> {
         let rule = |Pair { key: column, node, .. }: &Pair| Ok((format!("{column}={}", text(node)?), node.at.clone()));
         let mut values: Vec<_> = match (&*node.value, shape) {
             (Value::Map(rules), Shape::Rules) => rules.iter().map(rule).collect::<Result<_>>()?,
+            (Value::Null(_), _) if key != "null-text" => Vec::new(),
             (Value::List(_), Shape::Flag | Shape::FlagOrValue | Shape::Value) => {
                 return Err(node.mistake(format!("`{key}` takes one value"), "write no list"));
             }

@@ -32,6 +32,8 @@ pub struct Ended {
     run: Option<Arc<Run>>,
     /// Whether a copy has landed that must not be repeated.
     pub remembers: bool,
+    /// A job with a live copy is only ever paused.
+    is_live: bool,
 }
 
 struct Run {
@@ -46,7 +48,7 @@ impl Ended {
         let any = |test: fn(&Status) -> bool| self.outcomes.iter().any(|outcome| test(&outcome.status));
         if any(|status| matches!(status, Status::Interrupted)) {
             Ok(())
-        } else if self.remembers && any(|status| matches!(status, Status::Failed(_))) {
+        } else if self.remembers && (self.is_live || any(|status| matches!(status, Status::Failed(_)))) {
             run.journal.add(&Line::Ended(Utc::now().timestamp()))
         } else {
             run.journal.delete()
@@ -70,12 +72,13 @@ impl Job {
         }
         let run = Arc::new(Run { journal, turns: self.prepare() });
         let minds: Vec<_> = self.tasks.iter().map(|task| task.job.minds_a_repeat()).collect();
+        let is_live = self.tasks.iter().any(|task| task.job.options.follow);
         let had_landed = !run.journal.earlier.landed.is_empty();
         let outcomes = self.each(run.turns.slots, on_end, async |task| run.copy(task).await).await;
         let has_landed = |outcome: &Outcome| !matches!(outcome.status, Status::Failed(_) | Status::Interrupted);
         let remembers =
             had_landed || minds.into_iter().zip(&outcomes).any(|(minds, outcome)| minds && has_landed(outcome));
-        Ok(Ended { outcomes, run: Some(run), remembers })
+        Ok(Ended { outcomes, run: Some(run), remembers, is_live })
     }
 
     /// Checks and prices each copy, and changes nothing.
@@ -88,7 +91,7 @@ impl Job {
             context.meter.bytes_billed.add(preview.bytes_billed);
             Ok(Status::Planned(preview))
         };
-        Ended { outcomes: self.each(turns.slots, on_end, preview).await, run: None, remembers: false }
+        Ended { outcomes: self.each(turns.slots, on_end, preview).await, run: None, remembers: false, is_live: false }
     }
 
     /// Gives each task its part of the billing cap, and its name on notices.

@@ -20,6 +20,8 @@ pub struct Node {
 pub enum Value {
     /// A key with nothing after it.
     Nothing,
+    /// A bare `null` or `~`: nothing as the value of an option, and text in a list or a rule.
+    Null(String),
     Text(String),
     List(Vec<Node>),
     Map(Vec<Pair>),
@@ -54,6 +56,9 @@ pub fn parse(file: &str, text: &str) -> Result<Node> {
         let (at, anchor, value) = match event {
             Event::Scalar(text, ScalarStyle::Plain, anchor, _) if text.is_empty() => {
                 (at, anchor, Value::Nothing.into())
+            }
+            Event::Scalar(text, ScalarStyle::Plain, anchor, _) if ["null", "Null", "NULL", "~"].contains(&&*text) => {
+                (at, anchor, Value::Null(text.into()).into())
             }
             Event::Scalar(text, _, anchor, _) => (at, anchor, Value::Text(text.into()).into()),
             Event::Alias(anchor) => match anchors.get(&anchor) {
@@ -95,18 +100,18 @@ pub fn parse(file: &str, text: &str) -> Result<Node> {
 fn map(items: &[Node]) -> Result<Value> {
     let (mut pairs, mut merged) = (Vec::<Pair>::new(), Vec::new());
     for [key, node] in items.as_chunks().0 {
-        let Value::Text(name) = &*key.value else {
+        let Some(name) = key.text() else {
             return Err(key.mistake("a key must be text", "quote a value that starts with { or ["));
         };
         if name == "<<" {
             merged.extend(node.items());
-        } else if let Some(first) = pairs.iter().find(|pair| pair.key == *name) {
+        } else if let Some(first) = pairs.iter().find(|pair| pair.key == name) {
             return Err(key.mistake(format!("{} is already given at {}", shown(name), first.at), "keep one"));
         } else {
             // The parser places an empty value at whatever follows it.
             let at = if matches!(*node.value, Value::Nothing) { &key.at } else { &node.at };
             let node = Node { at: at.clone(), value: node.value.clone() };
-            pairs.push(Pair { key: name.clone(), at: key.at.clone(), node });
+            pairs.push(Pair { key: name.into(), at: key.at.clone(), node });
         }
     }
     for node in merged {
@@ -133,7 +138,7 @@ impl Node {
     pub fn pairs(&self, what: &str) -> Result<&[Pair]> {
         match &*self.value {
             Value::Map(pairs) => Ok(pairs),
-            Value::Nothing => Ok(&[]),
+            Value::Nothing | Value::Null(_) => Ok(&[]),
             _ => Err(self.mistake(format!("{what} must be a map"), "write lines of `key: value`")),
         }
     }
@@ -148,7 +153,7 @@ impl Node {
     }
 
     pub fn text(&self) -> Option<&str> {
-        if let Value::Text(text) = &*self.value { Some(text) } else { None }
+        if let Value::Text(text) | Value::Null(text) = &*self.value { Some(text) } else { None }
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {

@@ -66,7 +66,11 @@ impl Error {
                 .remedy("give its path");
         }
         let error = Self::new(kind, format!("{action}: {cause}"));
-        if cause.kind() == StorageFull { error.remedy("free some space and run the command again") } else { error }
+        match cause.kind() {
+            StorageFull => error.remedy("free some space and run the command again"),
+            InvalidData if cause.to_string().contains("valid UTF-8") => error.remedy("save it as UTF-8"),
+            _ => error,
+        }
     }
 
     #[must_use]

@@ -49,6 +49,19 @@ copies:
 }
 
 #[test]
+fn null_is_no_value_and_an_empty_mask_lifts_nothing() {
+    let bed = shop();
+    let job = "
+defaults: {mask: {'email?': null}, where: id > 5}
+copies: [{source: bq://p/d/*, exclude: 'b, c', destination: bq://p/m/t, location: US, where: null, run-id: ~, mask: }]
+";
+    for _ in 0..2 {
+        bed.job(job, "").succeeds().says(&["1 done. Copied 1 row"]);
+    }
+    assert_eq!(bed.cells("SELECT COUNTIF(email IS NULL) FROM p.m.t"), ["2"]);
+}
+
+#[test]
 fn a_default_that_a_copy_has_made_meaningless_is_dropped() {
     let bed = shop();
     let job = "
@@ -107,6 +120,19 @@ fn each_mistake_is_shown_at_its_line_and_nothing_is_copied() {
         ("- {source: bq://p/d/*, destination: x.csv}", &["job.yaml:6:", "both use", "{table}"]),
         ("- {source: bq://p/d/*, destination: 'x/{tabel}/'}", &["job.yaml:6: {tabel} is not a placeholder"]),
         ("- {source: bq://p/d/*, destination: bq://p/d/all, mode: overwrite}", &["one overwrites it"]),
+        (
+            "- {source: bq://p/d/*, destination: bq://p/m/all, mode: replace-partitions}",
+            &["job.yaml:6:", "could replace the other's partitions"],
+        ),
+        (
+            "- {source: bq://p/d/a, destination: ./, mode: overwrite}",
+            &["job.yaml:2:", "job.yaml:6", "one overwrites it"],
+        ),
+        (
+            "- {source: bq://p/d/a, destination: bq://p/m/t, run-id: r}\n\
+             - {source: bq://p/d/a, destination: bq://p/m/t, run-id: r, rename: {id: n}}",
+            &["job.yaml:7:", "would be taken for one run"],
+        ),
         ("- {from: bq://p/d/a, to: x/}", &["did you mean `source`?", "did you mean `destination`?"]),
         (
             "- {source: bq://p/d/a}\n- {destination: x/}",
@@ -119,6 +145,8 @@ fn each_mistake_is_shown_at_its_line_and_nothing_is_copied() {
         bed.job(&job, "").exits(2).says(phrases);
         assert!(!bed.path("a").exists());
     }
+    bed.write("job.yaml", b"\xff\xfec\0o\0");
+    bed.run("run job.yaml").exits(2).says(&["cannot read job.yaml", "save it as UTF-8"]);
 }
 
 #[test]

@@ -37,6 +37,12 @@ copies:
     bed.sql("INSERT p.d.t VALUES (5, 18), (6, 20), (7, 21), (8, NULL)");
     job.wait_for(|| all() == ["1 2 3 4 5 6 7 8", "5 6 7 8", "5 6 7 8", "1 2 3 4"]);
     assert_eq!(job.stop().succeeds().statuses(), ["both done", "live done", "changed done", "once done"]);
+
+    bed.sql("INSERT p.d.t VALUES (9, 22)");
+    let mut job = bed.start_live(&bed.read("job.yaml"));
+    job.wait_for(|| all()[..3].iter().all(|ids| ids.ends_with('9')));
+    assert_eq!(job.stop().succeeds().statuses()[3], "once done-earlier");
+    assert_eq!(ids(&bed, "once"), "1 2 3 4");
 }
 
 #[test]

@@ -124,6 +124,26 @@ fn shards_add_to_one_table_once_under_a_run_id() {
 }
 
 #[test]
+fn copies_of_other_columns_or_days_share_a_table() {
+    let bed = tables(1);
+    bed.sql(
+        "CREATE TABLE p.d.s (day DATE, a INT64, b INT64) PARTITION BY day;
+         INSERT p.d.s VALUES ('2025-01-01', 1, 2), ('2025-01-02', 3, 4)",
+    );
+    let job = "
+defaults: {source: bq://p/d/s, destination: bq://p/m/days, mode: replace-partitions, partition-by: day}
+copies:
+  - {until: 2025-01-02}
+  - {from: 2025-01-02}
+  - {destination: bq://p/m/n, mode: append, partition-by: , select: a, rename: {a: n}}
+  - {destination: bq://p/m/n, mode: append, partition-by: , select: b, rename: {b: n}}
+";
+    bed.job(job, "--run-id night-1").succeeds();
+    assert_eq!(bed.cells("SELECT a FROM p.m.days ORDER BY a"), ["1", "3"]);
+    assert_eq!(bed.rows("bq://p/m/n"), ["1", "2", "3", "4"]);
+}
+
+#[test]
 fn copies_share_the_memory() {
     let bed = tables(6);
     bed.fault(json!({"operation": "CreateReadSession", "kind": "hold", "times": 100}));

@@ -124,12 +124,23 @@ fn check_rules<T>(rules: &[Rule<T>], from: &Schema) -> Result<()> {
         if Rule::find(&rules[..index], column).is_some() {
             return Err(Error::invalid(format!("`{column}` is named twice")).remedy("name it once"));
         }
-        let inside = |record: Schema, name| Ok(Schema::new(record.fields[record.index_of(name)?].ty.fields().into()));
-        let found: Result<Schema> = column.split('.').try_fold(from.clone(), inside);
-        if let (Err(error), false) = (found, optional) {
-            let choices = error.remedy.clone().filter(|remedy| !remedy.ends_with(' '));
-            let choices = choices.map(|choices| choices + "; ").unwrap_or_default();
-            return Err(error.remedy(format!("{choices}write `{column}?` if it may be missing")));
+        let (mut record, mut names) = (from.clone(), column.split('.').peekable());
+        while let Some(name) = names.next() {
+            let field = match record.index_of(name) {
+                Ok(at) => &record.fields[at],
+                Err(_) if *optional => break,
+                Err(error) => {
+                    let choices = error.remedy.clone().filter(|remedy| !remedy.ends_with(' '));
+                    let choices = choices.map(|choices| choices + "; ").unwrap_or_default();
+                    return Err(error.remedy(format!("{choices}write `{column}?` if it may be missing")));
+                }
+            };
+            // JSON or text may well hold that key, out of the rule's reach.
+            if names.peek().is_some() && !matches!(field.ty, Type::Struct(_)) {
+                let cause = format!("`{column}` goes into `{name}`, which is {} and no record", field.type_text());
+                return Err(Error::invalid(cause).remedy(format!("give the rule to all of `{name}`")));
+            }
+            record = Schema::new(field.ty.fields().into());
         }
     }
     Ok(())

@@ -137,7 +137,8 @@ fn mistakes_are_refused_before_any_row() {
     let (schema, _) = table("a=INT64 b=DATE", &[]);
     for (line, message) in [
         ("--mask c=null", "--mask: there is no column `c`"),
-        ("--mask a.x=null", "--mask: there is no column `x`"),
+        ("--mask a.x=null", "--mask: `a.x` goes into `a`, which is INT64"),
+        ("--mask a.x?=null", "--mask: `a.x` goes into `a`, which is INT64"),
         ("--mask a=value:x", "--mask a: `x` is not"),
         ("--rename a=B", "`B` and `b` would be the same column"),
         ("--cast b=BOOL", "DATE does not convert to BOOL"),

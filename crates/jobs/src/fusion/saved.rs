@@ -32,7 +32,7 @@ fn properties(connection: &Node) -> Result<Properties> {
     let pairs = plugin.get("properties").unwrap_or(plugin).pairs("a connection")?;
     let property = |yaml::Pair { key, node, .. }: &yaml::Pair| match &*node.value {
         Value::Text(text) => Some(Ok((key.clone(), text.clone()))),
-        Value::Nothing => None,
+        Value::Nothing | Value::Null(_) => None,
         _ => Some(Err(node.mistake(format!("{} must be text", yaml::shown(key)), "quote it"))),
     };
     pairs.iter().filter_map(property).collect()
