@@ -2,10 +2,12 @@
 
 import datetime
 import decimal
+import io
 import os
 import pickle
 import re
 import sqlite3
+import uuid
 
 import duckdb
 import pandas as pd
@@ -155,6 +157,56 @@ def test_only_a_named_index_of_pandas_is_a_column(bqferry, bed):
     bqferry.write(frame.set_index("id").head(1), place(bed, "indexed"))
     assert bed.rows("filtered") == [{"id": n, "kind": k} for n, k in [(5, "a"), (7, "a"), (8, "b")]]
     assert bed.rows("indexed") == [{"id": 5, "kind": "a"}]
+
+
+def test_an_index_with_a_columns_name_must_have_its_values(bqferry, bed):
+    frame = pd.DataFrame({"id": [5, 5, 6]})
+    with pytest.raises(bqferry.InvalidError, match="`id` names both the index and a column"):
+        bqferry.write(frame.groupby(frame.id * 2).count(), place(bed))
+    bqferry.write(frame.set_index("id", drop=False), place(bed))
+    assert bed.rows("t") == [{"id": 5}, {"id": 5}, {"id": 6}]
+
+
+def test_a_column_whose_stored_form_is_not_its_value_is_refused(bqferry, bed):
+    for frame in [
+        pl.DataFrame({"odd": pl.Series([uuid.uuid4()], dtype=pl.Object)}),
+        pd.DataFrame({"odd": pd.period_range("2024-01", periods=1, freq="M")}),
+        duckdb.connect().sql("SELECT 1::BIGNUM AS odd"),
+    ]:
+        with pytest.raises(bqferry.InvalidError, match="column `odd`"):
+            bqferry.write(frame, place(bed))
+    assert bed.tables() == []
+
+
+def test_later_frames_take_the_types_of_the_first_if_no_value_changes(bqferry, bed):
+    def chunks(last: str):
+        text = io.StringIO(f"id,n,word\n1,1,a\n2,2,b\n3,,\n4,{last},\n")
+        return pd.read_csv(text, chunksize=2)
+
+    for inexact in "4.5", str(2**53 + 1):
+        with pytest.raises(bqferry.InvalidError, match="a later frame has `n` as Float64"):
+            bqferry.write(chunks(inexact), place(bed))
+    bqferry.write(chunks("4"), place(bed))
+    rows = sorted(tuple(row.values()) for row in bed.rows("t"))
+    assert rows == [(1, 1, "a"), (2, 2, "b"), (3, None, None), (4, 4, None)]
+
+    kinds = [pd.DataFrame({"kind": pd.Categorical(map(str, range(n)))}) for n in (2, 300)]
+    assert bqferry.write(kinds, place(bed, "kinds")).rows_written == 302
+
+
+def test_wide_integers_of_polars_and_bins_of_pandas(bqferry, bed):
+    bqferry.write(pl.DataFrame({"id": pl.Series([2**100], dtype=pl.Int128)}), place(bed))
+    bqferry.write(pd.DataFrame({"id": pd.cut([3], [0, 5, 10])}), place(bed, "bins"))
+    assert bed.rows("t") == [{"id": 2**100}]
+    assert bed.rows("bins") == [{"id": {"left": 0, "right": 5}}]
+
+
+def test_a_refused_call_takes_nothing_from_an_iterator(bqferry, bed):
+    frames = iter([SMALL, SMALL])
+    for options in {"dry_run": True}, {"locaton": "US"}:
+        with pytest.raises(bqferry.InvalidError):
+            bqferry.write(frames, place(bed), **options)
+    assert bqferry.write(frames, place(bed)).rows_written == 6
 
 
 def test_nested_and_untyped_columns_of_polars(bqferry, bed):

@@ -1,7 +1,7 @@
 """Reading, writing and copying."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
 from bqferry import _native
@@ -31,6 +31,9 @@ def write(
 
     For example, `write(frame, table, mode="upsert", key="id")`.
     """
+    if dry_run and isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
+        cause = "a dry run would take the first frame out of the iterator"
+        raise InvalidError(cause, "give it a frame, or a list of frames")
     with data if isinstance(data, Stream) else nullcontext():
         return Summary(**_native.write(frames(data), os.fspath(place), given(options), dry_run))
 

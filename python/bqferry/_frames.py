@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
+from bqferry._errors import InvalidError
+
 
 class Frame(Protocol):
     """A table of pyarrow, polars, pandas or DuckDB, or anything else that exports Arrow."""
@@ -21,7 +23,7 @@ def frames(data: Any) -> Iterator[Frame]:
         if _is_a(frame, "pandas", "DataFrame"):
             yield _without_index(frame)
         elif _is_a(frame, "polars", "DataFrame"):
-            yield _without_null_types(frame)
+            yield _with_arrow_types(frame)
         elif hasattr(frame, "__arrow_c_stream__"):
             yield frame
         else:
@@ -33,15 +35,27 @@ def frames(data: Any) -> Iterator[Frame]:
 
 def _without_index(frame: Any) -> Any:
     """pandas would export row numbers after a filter, and leave out an index that is a range."""
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    named = [name for name in frame.index.names if name is not None]
+    for name in [name for name in named if name in frame.columns]:
+        if not frame[name].array.equals(frame.index.get_level_values(name).array):
+            cause = f"`{name}` names both the index and a column with other values"
+            raise InvalidError(cause, "rename the index with rename_axis, or drop it")
+        named.remove(name)
     return (frame.reset_index(level=named) if named else frame).reset_index(drop=True)
 
 
-def _without_null_types(frame: Any) -> Any:
-    """polars exports a column of nothing but NULL with a buffer that Arrow does not allow."""
+def _with_arrow_types(frame: Any) -> Any:
+    """polars exports Null, Int128 and Object in forms of its own, the last as addresses."""
     import polars
 
+    for name, kind in frame.schema.items():
+        if kind == polars.Object:
+            cause = f"column `{name}` holds Python objects"
+            raise InvalidError(cause, "convert them first, as to text with map_elements(str)")
+
     def typed(kind: Any) -> Any:
+        if kind in (polars.Int128, polars.UInt128):
+            return polars.Decimal(38, 0)
         if isinstance(kind, polars.List | polars.Array):
             return kind if typed(kind.inner) == kind.inner else polars.List(typed(kind.inner))
         if isinstance(kind, polars.Struct):

@@ -103,6 +103,13 @@ pub fn element_of(data_type: &DataType) -> Option<&arrow_types::Field> {
 fn type_from_arrow(field: &arrow_types::Field, data_type: &DataType) -> Result<Type> {
     use DataType::*;
     let tag = |key: &str| field.metadata().get(key).map(String::as_str);
+    // Their stored form says nothing without the program that made it.
+    if let (Some(name @ "pandas.period"), _)
+    | (Some(name @ "arrow.opaque"), Binary | LargeBinary | FixedSizeBinary(_)) = (tag(EXTENSION_KEY), data_type)
+    {
+        return Err(Error::invalid(format!("BigQuery has no type for {name}"))
+            .remedy("convert the column to a time, a number or text in the program that made it"));
+    }
     Ok(match data_type {
         Null => Type::STRING,
         Boolean => Type::Bool,

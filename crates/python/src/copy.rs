@@ -1,6 +1,9 @@
 //! `bqferry.write` and `bqferry.copy`.
 
-use bqferry_engine::copy::{CopyJob, CopyOptions, CopySource};
+use bqferry_engine::{
+    Place,
+    copy::{CopyJob, CopyOptions, CopySource},
+};
 use bqferry_model::{Error, Result};
 use pyo3::{
     prelude::*,
@@ -22,6 +25,8 @@ pub fn write<'py>(
     dry_run: bool,
 ) -> PyResult<Bound<'py, PyDict>> {
     let py = frames.py();
+    // A mistyped option must not cost a generator its first frame.
+    options::parse::<Connected<CopyOptions>>(&given).and_then(|_| destination.parse::<Place>()).or_raise(py)?;
     let (frames, batches) = Frames::open(frames)?;
     run(py, job(py, CopySource::Arrow(batches), destination, &given)?, Some(frames), dry_run)
 }

@@ -9,11 +9,11 @@ use arrow::{
     ffi_stream::RecordBatchStreamReader,
 };
 use bqferry_engine::Batches;
-use bqferry_model::{Error, Result};
+use bqferry_model::Error;
 use pyo3::{prelude::*, types::PyIterator};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{capsule, errors::OrRaise};
+use crate::{alike, capsule, errors::OrRaise};
 
 /// Takes the next batch, or `None` at the end.
 type Request = oneshot::Sender<Option<RecordBatch>>;
@@ -31,7 +31,7 @@ impl Frames {
     pub fn open(mut frames: Bound<'_, PyIterator>) -> PyResult<(Self, Batches)> {
         let none = Error::invalid("the data yields no frame, so it has no columns").remedy("yield an empty one");
         let current = capsule::reader_of(&frames.next().ok_or(none).or_raise(frames.py())??)?;
-        let (schema, (sender, requests)) = (current.schema(), mpsc::unbounded_channel());
+        let (schema, (sender, requests)) = (alike::schema(&current.schema()), mpsc::unbounded_channel());
         let next = move || {
             let (request, reply) = oneshot::channel();
             sender.send(request).ok();
@@ -60,30 +60,12 @@ impl Frames {
     fn next(&mut self, py: Python<'_>) -> PyResult<Option<RecordBatch>> {
         loop {
             if let Some(batch) = py.detach(|| self.current.next()) {
-                return batch
-                    .map(Some)
-                    .map_err(|cause| Error::failed(format!("the data failed: {cause}")))
-                    .or_raise(py);
+                let batch = batch.map_err(|cause| Error::failed(format!("the data failed: {cause}")));
+                return py.detach(|| batch.and_then(|batch| alike::batch(&self.schema, &batch))).map(Some).or_raise(py);
             }
             let Some(frame) = self.later.bind(py).clone().next() else { return Ok(None) };
             self.current = capsule::reader_of(&frame?)?;
-            same_columns(&self.schema, &self.current.schema()).or_raise(py)?;
+            alike::check_names(&self.schema, &self.current.schema()).or_raise(py)?;
         }
-    }
-}
-
-fn same_columns(first: &SchemaRef, later: &SchemaRef) -> Result<()> {
-    let column = |schema: &SchemaRef, at| {
-        schema.fields().get(at).map(|f: &arrow::datatypes::FieldRef| (f.name().clone(), f.data_type().clone()))
-    };
-    let shown = |schema, at| column(schema, at).map_or("nothing".into(), |(name, ty)| format!("`{name}` as {ty}"));
-    match (0..first.fields().len().max(later.fields().len())).find(|&at| column(first, at) != column(later, at)) {
-        Some(at) => Err(Error::invalid(format!(
-            "a later frame has {} where the first has {}",
-            shown(later, at),
-            shown(first, at)
-        ))
-        .remedy("give all frames the same columns and types")),
-        None => Ok(()),
     }
 }

@@ -1,5 +1,6 @@
 //! `bqferry._native`: the engine behind the Python package in `python/bqferry`, whose `_native.pyi` describes it.
 
+mod alike;
 mod call;
 mod capsule;
 mod copy;
