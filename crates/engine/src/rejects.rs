@@ -104,9 +104,9 @@ impl Rejects {
 
 /// A kill or a full disk can tear the last line, and the next must not be joined to it.
 fn ends_in_mid_line(path: &Path) -> bool {
-    let mut last = [b'\n'];
+    let mut last = *b"\n";
     let read = File::open(path).and_then(|mut file| file.seek(SeekFrom::End(-1)).and_then(|_| file.read(&mut last)));
-    read.is_ok() && last != [b'\n']
+    read.is_ok() && last != *b"\n"
 }
 
 /// The rejects may go to a pipe or a terminal.

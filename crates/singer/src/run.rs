@@ -135,7 +135,7 @@ impl Run {
     }
 
     async fn take_block(&mut self, (block, piece, plan): Decoded) -> Result<()> {
-        let (mut ready, mut cursor) = (Some(piece).filter(|_| Arc::ptr_eq(&plan, &self.plan())), Cursor::default());
+        let (mut ready, mut cursor) = (Arc::ptr_eq(&plan, &self.plan()).then_some(piece), Cursor::default());
         loop {
             let (plan, block) = (self.plan(), block.clone());
             let piece = match ready.take() {

@@ -69,7 +69,7 @@ impl Partitioning {
         let field = self.column.clone();
         match self.step {
             Step::Time(unit) => {
-                let field = Some(field).filter(|_| !self.is_by_arrival());
+                let field = (!self.is_by_arrival()).then_some(field);
                 let by_time = TimePartitioning { unit, field, ..TimePartitioning::default() };
                 Layout { time_partitioning: Some(by_time), ..Layout::default() }
             }

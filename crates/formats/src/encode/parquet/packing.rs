@@ -22,7 +22,7 @@ pub fn write_hybrid<T: Copy + Eq + Into<u64>>(mut values: &[T], width: usize, ou
             pack(packed, width, out);
         }
         let Some(&value) = rest.first() else { return };
-        let whole = rest.chunks_exact(32).take_while(|stretch| all_are(stretch, value)).count() * 32;
+        let whole = rest.as_chunks::<32>().0.iter().take_while(|&stretch| all_are(stretch, value)).count() * 32;
         let run = whole + rest[whole..].iter().take_while(|&&next| next == value).count();
         write_varint((run as u64) << 1, out);
         append_prefix(&value.into().to_le_bytes(), width.div_ceil(8), out);

@@ -196,7 +196,7 @@ impl Owner {
             0 => {
                 let some: Vec<_> = commit.offsets.iter().filter(|_| rng.bool()).cloned().collect();
                 world.deliver(request(&some));
-                (Some(RebalanceInProgress).filter(|_| !self.has(Flaw::IgnoresPartialCommits)), quick)
+                ((!self.has(Flaw::IgnoresPartialCommits)).then_some(RebalanceInProgress), quick)
             }
             1 => {
                 world.late.push(whole);

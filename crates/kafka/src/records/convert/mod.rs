@@ -86,7 +86,7 @@ impl Converters {
                 };
                 if !groups.get(last).is_some_and(is_same) {
                     last = *places.entry((topic, identity)).or_insert_with(|| {
-                        groups.push(Pending::new(topic, codecs, Some(batch).filter(|_| groups.is_empty())));
+                        groups.push(Pending::new(topic, codecs, groups.is_empty().then_some(batch)));
                         groups.len() - 1
                     });
                 }

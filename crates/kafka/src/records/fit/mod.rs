@@ -154,7 +154,7 @@ impl<'a> Fitter<'a> {
         let Settings { key_column, data_column, partition_column, .. } = self.settings;
         let is_ours = |field: &Field| is_named(field, key_column) || is_named(field, data_column);
         let (ours, theirs): (Vec<_>, Vec<_>) = table.fields.iter().cloned().partition(is_ours);
-        let held = |fields| Some(fields).filter(|_| !table.fields.is_empty());
+        let held = |fields| (!table.fields.is_empty()).then_some(fields);
         let level = |held, switches| Level { settings: self.settings, switches, held, path: "" };
 
         let mut slots = Vec::new();
@@ -175,7 +175,7 @@ impl<'a> Fitter<'a> {
         let mut extras = |name: &String, column: Column, switches| -> Attempt<()> {
             let own: Vec<_> = Field::position(&ours, name).map(|at| ours[at].clone()).into_iter().collect();
             let members: Members = vec![(name.as_str().into(), column.or_null(true))];
-            let held = Some(&own[..]).filter(|_| !table.fields.is_empty());
+            let held = (!table.fields.is_empty()).then_some(&own[..]);
             slots.extend(Level { settings: self.settings, switches, held, path: "" }.slots(members, 0)?);
             Ok(())
         };
