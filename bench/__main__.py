@@ -5,9 +5,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import testbed
-from bench import report
+from bench import chart, report
 from bench.goals import GOALS, Finding
 from bench.lab import Lab, RunFailed
 from bench.measure import check, measure
@@ -34,6 +35,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=1, help="timed runs of each; 3 to quote")
     parser.add_argument("--no-peers", action="store_true", help="time bqferry alone")
     parser.add_argument("--no-check", action="store_true", help="do not check the rows")
+    parser.add_argument("--chart", type=Path, help="draw the ratios into this SVG file")
     options = parser.parse_args()
     if unknown := set(options.names) - {*ROUTES, *GOALS}:
         parser.error(f"no path or goal is named {', '.join(sorted(unknown))}; see --help")
@@ -92,6 +94,8 @@ def main() -> None:
     rows = ([f.what, f.figure, f"{f.goal}, {report.verdict(f.met)}"] for f in findings)
     others = report.table("Other goals, on lineitem.", ["What", "bqferry", "Goal"], rows)
     print(report.ratios(results), report.details(results), others, sep="", end="")
+    if options.chart and (comparisons := list(report.compare(results))):
+        options.chart.write_text(chart.svg(comparisons))
     if failures:
         sys.exit(f"These failed, and are missing from the tables: {'; '.join(failures)}")
 

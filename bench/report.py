@@ -3,12 +3,12 @@
 import os
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.measure import Figures
-from bench.paths import NEAREST, ROUTES, Route
+from bench.paths import NEAREST, ROUTES, Peer, Route
 
 PARQUET_SIZE_LIMIT = 1.1
 
@@ -28,6 +28,21 @@ class Result:
         if self.ours and self.peer and self.ours.rate and self.peer.rate:
             return self.ours.rate / self.peer.rate
         return None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One path beside its peer, on all the shapes that both can do."""
+
+    title: str
+    peer: Peer
+    by_shape: dict[str, float]
+    complete: bool
+    compact: bool
+
+    @property
+    def mean(self) -> float:
+        return statistics.geometric_mean(self.by_shape.values())
 
 
 def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -54,20 +69,25 @@ def verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
-def ratios(results: list[Result]) -> str:
-    rows = []
+def compare(results: list[Result]) -> Iterator[Comparison]:
     for title in dict.fromkeys(result.route.title for result in results):
         group = [result for result in results if result.route.title == title]
-        peer = group[0].route.peer
         by_shape = {result.shape: result.ratio for result in group if result.ratio}
-        if not (peer and by_shape):
-            continue
-        mean = statistics.geometric_mean(by_shape.values())
-        worst = min(by_shape, key=by_shape.__getitem__)
-        complete = all(result.ratio or not result.ours for result in group)
-        met = mean >= peer.goal and by_shape[worst] >= 1 and all(map(_is_compact, group))
-        goal = f"{peer.goal:g}x, {verdict(met)}" + ("" if complete else " (not on every shape)")
-        rows.append([title, peer.name, f"{mean:.1f}x", f"{by_shape[worst]:.1f}x, {worst}", goal])
+        if (peer := group[0].route.peer) and by_shape:
+            complete = all(result.ratio or not result.ours for result in group)
+            yield Comparison(title, peer, by_shape, complete, all(map(_is_compact, group)))
+
+
+def ratios(results: list[Result]) -> str:
+    rows = []
+    for each in compare(results):
+        shape, worst = min(each.by_shape.items(), key=lambda item: item[1])
+        met = each.mean >= each.peer.goal and worst >= 1 and each.compact
+        goal = f"{each.peer.goal:g}x, {verdict(met)}"
+        goal += "" if each.complete else " (not on every shape)"
+        rows.append(
+            [each.title, each.peer.name, f"{each.mean:.1f}x", f"{worst:.1f}x, {shape}", goal]
+        )
     title = "Rows per CPU second of the client, start-up subtracted: bqferry over its peer."
     return table(title, ["Path", "Peer", "Geometric mean", "Worst shape", "Goal"], rows)
 
