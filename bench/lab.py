@@ -85,6 +85,8 @@ class Lab:
             environment = self.sandbox.environment(
                 PYTHONPATH=str(testbed.ROOT), **command.variables
             )
+            # A child's peak memory starts at this process's peak, so that is reset.
+            Path("/proc/self/clear_refs").write_text("5")
             server_cpu, started = self._server_cpu(), time.perf_counter()
             child = subprocess.Popen(
                 command.arguments, stdin=stdin, stdout=stdout, stderr=stderr, env=environment
@@ -163,7 +165,6 @@ class Lab:
         """The rows as a file. Formats that pyarrow did not write are exported by bqferry."""
 
         def prepare(folder: Path) -> None:
-            # In a process of its own: a child's peak memory starts at this process's peak.
             self.run(python("google", "reference.prepare", data.shape, str(data.rows), folder))
 
         prepared = testbed.cached(f"bench/{data.name}", prepare) / f"rows.{format}"

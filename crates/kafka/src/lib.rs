@@ -51,6 +51,8 @@ pub struct Process {
 impl Args {
     /// `credentials` serve the connectors that name no key. They all share the memory of `context`.
     pub fn check(self, context: Context, credentials: Credentials) -> Result<Process> {
+        // Left to librdkafka, OpenSSL would free its state at exit, under the feet of threads that are still ending.
+        openssl_sys::init();
         // Clap's own error would quote the argument, which may be a secret.
         let pair = |text: &String| match text.split_once('=') {
             Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.to_owned())),

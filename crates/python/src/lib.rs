@@ -17,6 +17,10 @@ use std::{ffi::OsString, io::Write, panic::catch_unwind};
 
 use pyo3::prelude::*;
 
+/// It takes huge pages, without which page faults are half of the cost of reading a table into memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The command line, with the exit code of a Rust binary even if it panics.
 #[pyfunction]
 fn run(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

@@ -18,6 +18,10 @@ use super::{fault::Fault, group::Term, native::Message, topics};
 use crate::batch::{Batch, Header, Partition, Record};
 
 const BATCH_BYTES: usize = 1 << 20;
+/// Each batch costs some work for each column, so a batch of wide records grows until it has this many.
+const BATCH_RECORDS: usize = 2000;
+/// However wide they are, the memory for chunks holds this many batches.
+const LEAST_BATCHES: usize = 3;
 /// A batch is held as records, as rows and encoded.
 const COPIES: usize = 3;
 const WAIT: Duration = Duration::from_millis(20);
@@ -73,6 +77,7 @@ impl Reader {
             let next = Batch::sized_like(batch);
             send(std::mem::replace(batch, next), std::mem::take(ends));
         };
+        let most_bytes = self.context.budget.for_chunks() / (COPIES * LEAST_BATCHES);
         // What is left unsent has not been counted anywhere, and the next owner reads it again.
         while !self.enough.is_cancelled() {
             if *self.paused.borrow() {
@@ -89,7 +94,7 @@ impl Reader {
                     cursor.turn_to(message)?;
                 }
                 cursor.copy(message, &mut batch)?;
-                if batch.size() >= BATCH_BYTES {
+                if batch.size() >= BATCH_BYTES && (batch.len() >= BATCH_RECORDS || batch.size() >= most_bytes) {
                     pass_on(&mut batch, &mut ends);
                     since = None;
                 }
