@@ -53,6 +53,7 @@ pub fn runtime() -> Result<Runtime> {
 /// The command line: the program's name and its arguments in, an exit code out. It takes over SIGINT and SIGTERM.
 // Not generic, or each binary would compile all of the commands again.
 pub fn run(args: Vec<OsString>) -> u8 {
+    avoid_huge_pages();
     let is_key =
         |arg: &OsString| ["PRIVATE KEY", "\"refresh_token\""].iter().any(|it| arg.to_string_lossy().contains(it));
     let cli = match Cli::try_parse_from(&args) {
@@ -84,6 +85,13 @@ pub fn run(args: Vec<OsString>) -> u8 {
         }
     };
     exit as u8
+}
+
+/// A command reuses a few buffers, and half-used huge pages would take it past `--memory`.
+fn avoid_huge_pages() {
+    mimalloc::option_set_enabled(mimalloc::sys::mi_option_allow_thp, false);
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(true).ok();
 }
 
 #[cfg(test)]
