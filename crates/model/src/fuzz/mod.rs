@@ -1,4 +1,4 @@
-//! A seeded mutation fuzzer, for the tests of each crate's parsers. `docs/testing.md` says how to run it for longer.
+//! A seeded mutation fuzzer, for the tests of each crate's parsers. `docs/faults.md` says how to run it for longer.
 
 mod mutate;
 #[cfg(test)]
