@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import fastavro
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from testbed import Sandbox
@@ -60,7 +60,17 @@ def drained(brokers: str, topic: str, group: str) -> None:
     # At -1, "latest", the broker gives every partition's end in one reply.
     latest = [TopicPartition(topic, number, -1) for number in numbers]
     total = sum(end.offset for end in consumer.offsets_for_times(latest, TIMEOUT_SECONDS))
-    while sum(max(p.offset, 0) for p in consumer.committed(partitions, TIMEOUT_SECONDS)) < total:
+
+    def committed() -> int:
+        try:
+            return sum(max(p.offset, 0) for p in consumer.committed(partitions, TIMEOUT_SECONDS))
+        except KafkaException as error:
+            # A new broker elects its coordinator when the first group asks for one.
+            if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+                raise
+            return 0
+
+    while committed() < total:
         time.sleep(POLL_SECONDS)
 
 

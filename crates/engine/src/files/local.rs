@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     fs::{self, File, TryLockError},
     io::{self, Write},
+    ops::Range,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -72,9 +73,12 @@ pub struct LocalDraft {
     partial: Held,
     path: PathBuf,
     replace: bool,
+    /// The bytes that the disk has not been asked to take yet.
+    unsent: Range<u64>,
 }
 
 pub const PARTIAL_SUFFIX: &str = ".partial";
+const WRITE_BACK_BYTES: u64 = 16 << 20;
 
 impl LocalDraft {
     pub fn create(path: &Path, replace: bool) -> Result<Self> {
@@ -86,13 +90,21 @@ impl LocalDraft {
             fs::metadata(&path).map_or(Ok(()), |old| partial.file.set_permissions(old.permissions()))
         };
         prepare().map_err(|cause| Error::io(format_args!("cannot write {}", path.display()), cause))?;
-        Ok(Self { partial, path, replace })
+        Ok(Self { partial, path, replace, unsent: 0..0 })
     }
 }
 
 impl Write for LocalDraft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.partial.file.write(bytes)
+        let written = self.partial.file.write(bytes)?;
+        self.unsent.end += written as u64;
+        if self.unsent.end - self.unsent.start >= WRITE_BACK_BYTES {
+            // This advice starts writing dirty pages without waiting, so that the final sync finds little left to do.
+            #[cfg(target_os = "linux")]
+            rustix::fs::fadvise(&self.partial.file, self.unsent.start, None, rustix::fs::Advice::DontNeed).ok();
+            self.unsent.start = self.unsent.end;
+        }
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
