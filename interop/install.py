@@ -14,7 +14,8 @@ from pathlib import Path
 from testbed import ROOT
 from testbed.sandbox import DROPPED_PREFIXES
 
-MATURIN = "maturin==1.17.3"
+# On Linux, patchelf lets maturin copy OpenSSL into the wheel.
+MATURIN = "maturin[patchelf]==1.17.3" if sys.platform == "linux" else "maturin==1.17.3"
 API = """
 import bqferry
 with bqferry.sandbox():
@@ -39,7 +40,8 @@ def by_wheel(folder: Path, options: argparse.Namespace) -> Path:
     if not wheel:
         tools = environment(folder / "tools")
         run(tools / "pip", "install", "--quiet", MATURIN, cwd=folder)
-        run(tools / "maturin", "build", "--profile", options.profile, "--out", folder, cwd=ROOT)
+        maturin = ["env", f"PATH={tools}{os.pathsep}{os.environ['PATH']}", "maturin"]
+        run(*maturin, "build", "--profile", options.profile, "--out", folder, cwd=ROOT)
         (wheel,) = folder.glob("*.whl")
     programs = environment(folder / "installed")
     run(programs / "pip", "install", "--no-index", wheel.resolve(), cwd=folder)
