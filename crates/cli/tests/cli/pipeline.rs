@@ -198,6 +198,19 @@ fn macros_are_filled_in_and_secure_values_are_not_shown() {
 }
 
 #[test]
+fn a_secure_value_in_the_filter_reaches_no_checkpoint() {
+    let bed = taps();
+    export(&bed, &[source("BigQuery", json!({"filter": "'${secure(code)}' != ''"}))]);
+    bed.fault(json!({"operation": "objects.get", "kind": "hold"}));
+    let mut child = bed.command(&["run", "pipeline.json", "out/"]).env("CODE", "hunter2").spawn().unwrap();
+    bed.wait_until_held();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let state = bed.read("out/_bqferry_state.json");
+    assert!(state.contains("command") && !state.contains("hunter2"), "{state}");
+}
+
+#[test]
 fn the_output_schema_chooses_and_converts_columns() {
     let bed = Bed::new();
     bed.sql("CREATE TABLE p.d.t AS SELECT 1 AS id, DATETIME '2025-01-02 03:04:05' AS seen, '2025-01-02T00:00:00' AS text, NUMERIC '1.5' AS pay");

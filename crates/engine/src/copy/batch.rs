@@ -75,7 +75,7 @@ impl CopyJob {
             }
         }
         let mut saved = Saved::open(location).await?;
-        match saved.state.run.take_if(|run| run.complete && run.command == self.identity()) {
+        match saved.state.run.take_if(|run| run.complete && run.command == self.command()) {
             Some(_) => saved.save().await,
             None => Ok(()),
         }

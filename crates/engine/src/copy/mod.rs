@@ -272,6 +272,11 @@ impl CopyJob {
         json!(given.collect::<BTreeMap<_, _>>()).to_string()
     }
 
+    /// What a checkpoint keeps of the identity, since a filter may hold a secret.
+    fn command(&self) -> String {
+        crate::write::digest(&[&self.identity()])
+    }
+
     /// The columns that the destination would get. Of files, it reads enough to know them.
     async fn incoming(&self, context: &Context, source: Source, known: Option<&Schema>) -> Result<Schema> {
         let columns = self.options.columns.clone();

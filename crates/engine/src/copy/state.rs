@@ -31,6 +31,7 @@ pub struct State {
 /// A copy into a folder that has begun and not ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenRun {
+    /// A hash of the options that choose the rows.
     pub command: String,
     /// A hash of the input's fingerprint; a pipe has none.
     #[serde(default)]

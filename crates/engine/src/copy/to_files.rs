@@ -204,11 +204,11 @@ impl ToFiles<'_> {
     /// Makes the folder agree with its checkpoint, and says whether that already covers every row.
     async fn recover(&mut self) -> Result<bool> {
         if !self.job.destination.is_folder() {
-            let is_anothers = |run: &mut OpenRun| run.attempts.is_empty() && run.command != self.job.identity();
+            let is_anothers = |run: &mut OpenRun| run.attempts.is_empty() && run.command != self.job.command();
             self.saved.as_mut().and_then(|saved| saved.state.run.take_if(is_anothers));
             return self.location.check_free(self.replaces()).await.map(|()| false);
         }
-        let (command, state) = (self.job.identity(), &mut self.saved.as_mut().expect("a folder has a state").state);
+        let (command, state) = (self.job.command(), &mut self.saved.as_mut().expect("a folder has a state").state);
         let content = self.content.clone();
         let fresh = OpenRun { command: command.clone(), content, attempts: Vec::new(), pass: None, complete: false };
         let run = state.run.get_or_insert(fresh.clone());
@@ -311,7 +311,7 @@ impl ToFiles<'_> {
         // No row has been handed out yet.
         let start = rows.feed().and_then(|feed| feed.checkpoint(&Durable::reached()));
         let Some(Checkpoint { mark: None, pass }) = start else { return Ok(()) };
-        let command = self.job.identity();
+        let command = self.job.command();
         saved.state.run = Some(OpenRun { command, content: None, attempts: Vec::new(), pass, complete: false });
         saved.save().await
     }
