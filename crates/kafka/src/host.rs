@@ -8,7 +8,7 @@ use bqferry_model::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    config::{self, Definition, Worker},
+    config::{self, Connector, Definition, Worker},
     delivery::Sink,
 };
 
@@ -55,10 +55,18 @@ impl Host {
         let mut context = self.context_of(definition)?;
         if connector.uses_credentials_project()? && context.job_project.is_none() {
             let nameless = || connector.properties.error("useCredentialsProjectId", "the credentials name no project");
-            context.job_project = Some(context.client.default_project().await.ok_or_else(nameless)?);
+            // The client's default would let GOOGLE_CLOUD_PROJECT win over the key.
+            context.job_project = Some(match self.credentials_of(connector)?.project() {
+                Some(project) => project.into(),
+                None => context.client.default_project().await.ok_or_else(nameless)?,
+            });
         }
         let stop = context.stop.clone();
         Ok((Sink::new(context, connector.clone())?, stop))
+    }
+
+    fn credentials_of(&self, connector: &Connector) -> Result<Credentials> {
+        Ok(connector.credentials()?.unwrap_or_else(|| self.credentials.clone()))
     }
 
     fn context_of(&self, Definition { connector, secrets, .. }: &Definition) -> Result<Context> {
@@ -66,7 +74,7 @@ impl Host {
         let tell = shared.on_notice.clone();
         let on_notice = Arc::new(move |message: &str| tell(&format!("{name}: {}", secrets.scrub(message))));
         let usual = Settings { on_notice: on_notice.clone(), ..shared.client.settings().clone() };
-        let credentials = connector.credentials()?.unwrap_or_else(|| self.credentials.clone());
+        let credentials = self.credentials_of(connector)?;
         Ok(Context {
             client: Client::new(credentials, shared.client.endpoints().clone(), connector.client_settings(usual)?)?,
             budget: shared.budget.part(self.connectors),

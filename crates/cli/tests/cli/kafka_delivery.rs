@@ -286,6 +286,17 @@ fn a_new_group_that_is_blocked_shows_its_lag() {
 }
 
 #[test]
+fn a_bad_records_contents_are_logged_only_on_request() {
+    for shown in [false, true] {
+        let (bed, keys) = one_topic();
+        bed.produce("t", 0, &[r#"{"n":1}"#, r#"{"n":2,"note":"private""#]);
+        let log = json!({"errors.tolerance": "all", "errors.log.enable": "true", "errors.log.include.messages": shown});
+        let outcome = bed.deliver(&with(&keys, log), "t", 2).says(&["passing over"]);
+        assert_eq!(outcome.stderr.contains("private"), shown, "{outcome:?}");
+    }
+}
+
+#[test]
 fn settings_that_cannot_work_are_refused_by_name() {
     let (bed, keys) = one_topic();
     for (more, phrase) in [
@@ -297,6 +308,10 @@ fn settings_that_cannot_work_are_refused_by_name() {
         (json!({"upsertEnabled": "true"}), "kafkaKeyFieldName"),
         (json!({"deleteEnabled": "true", "kafkaKeyFieldName": "k", "mergeIntervalMs": "-1"}), "cannot both be -1"),
         (json!({"enableBatchMode": "true", "commitInterval": "60000"}), "it is in seconds"),
+        (
+            json!({"bigQueryMessageTimePartitioning": "true", "bigQueryPartitionDecorator": "false"}),
+            "needs the partition decorator",
+        ),
         (json!({"commitInterval": "0"}), "commitInterval: "),
         (json!({"errors.tolerance": "some"}), "not one of none, all"),
         (json!({"errors.deadletterqueue.topic.name": "t"}), "its own dead letters"),

@@ -59,6 +59,60 @@ fn odd_values_are_exact_with_every_method() {
 }
 
 #[test]
+fn avros_decimals_and_microseconds_are_exact_with_every_method() {
+    let fields = json!([
+        {"name": "amt", "type": {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 18}},
+        {"name": "at", "type": {"type": "long", "logicalType": "timestamp-micros"}},
+    ]);
+    let converter = avro_values(vec![json!({"type": "record", "name": "r", "fields": fields})]);
+    let large = 0x0949b0f6f0023313c4499050de38f34e_u128.to_be_bytes();
+    let rows = [(&large[..], 1741508130007000), (&[0], 1741508130000042), (&[0xff], -1)];
+    for method in [json!({"topics": "t"}), batch_mode(), loads(), insert_all()] {
+        let bed = KafkaBed::new(&[("t", 1)]);
+        bed.produce("t", 0, &rows.map(|(amt, at)| avro(1, &[&avro_long(amt.len() as i64), amt, &avro_long(at)])));
+        bed.deliver(&with(&method, converter.clone()), "t", 3);
+        let expected = [
+            "-0.000000000000000001,-1",
+            "0,1741508130000042",
+            "12345678901234567890.123456789012345678,1741508130007000",
+        ];
+        assert_eq!(bed.cells("SELECT amt, `at` FROM p.d.t ORDER BY `at`"), expected, "{method}");
+    }
+}
+
+#[test]
+fn a_load_names_a_new_field_or_adds_it() {
+    let bed = KafkaBed::new(&[("t", 1)]);
+    bed.sql("CREATE TABLE p.d.t (n INT64)");
+    bed.produce("t", 0, &[r#"{"n":1}"#, r#"{"n":2}"#, r#"{"n":3,"hue":"teal"}"#]);
+    bed.fail(&loads()).exits(2).says(&["offset 2", "no column `hue`"]);
+    bed.deliver(&with(&loads(), json!({"allowNewBigQueryFields": "true"})), "t", 3);
+    assert_eq!(bed.cells("SELECT n, IFNULL(hue, '-') FROM p.d.t ORDER BY n"), ["1,-", "2,-", "3,teal"]);
+}
+
+#[test]
+fn a_missing_bucket_is_created_unless_the_config_forbids_it() {
+    let bed = KafkaBed::new(&[("t", 1)]);
+    bed.produce("t", 0, &REPEATS);
+    bed.fail(&with(&loads(), json!({"autoCreateBucket": "false"}))).exits(2).says(&["there is no bucket gs://stage"]);
+    bed.deliver(&loads(), "t", 3);
+    assert_eq!(numbers(&bed), ["1", "1", "2"]);
+}
+
+#[test]
+fn jobs_run_in_the_keys_project_on_request() {
+    for (switch, project) in [("false", "p"), ("true", "payer")] {
+        let bed = KafkaBed::new(&[("t", 1)]);
+        bed.produce("t", 0, &REPEATS);
+        let key = bed.call("POST", "/sandbox/keys", json!({"project_id": "payer"})).to_string();
+        let more = json!({"keySource": "JSON", "keyfile": key, "useCredentialsProjectId": switch});
+        bed.deliver(&with(&loads(), more), "t", 3);
+        assert_eq!(bed.request_bodies("jobs.insert").pop().unwrap()["jobReference"]["projectId"], project);
+        assert_eq!(numbers(&bed), ["1", "1", "2"]);
+    }
+}
+
+#[test]
 fn batch_mode_shows_all_partitions_rows_or_none_and_a_stop_does_not_wait_for_the_interval() {
     let bed = KafkaBed::new(&[("t", 2)]);
     (0..2).for_each(|partition| bed.produce("t", partition, &REPEATS));

@@ -214,6 +214,20 @@ fn a_key_from_a_provider_signs_in_and_no_secret_is_shown() {
 }
 
 #[test]
+fn a_keys_token_file_must_be_listed_in_the_environment() {
+    let bed = KafkaBed::new(&[("a", 1)]);
+    let (mut key, token) = (bed.new_key("external_account"), bed.path("token").display().to_string());
+    bed.write("token", key["subject_token"].take().as_str().unwrap());
+    key["credential_source"] = json!({"file": token});
+    bed.set(json!({"require_auth": true}));
+    bed.write("a.json", with(&config("a"), json!({"keySource": "JSON", "keyfile": key.to_string()})).to_string());
+    let line = format!("kafka a.json --dry-run --set {}", brokers(&bed));
+    let listing = |files: &str| bed.run_with_variables(&line, &[("io.aiven.commons.envcheck.files", files)]);
+    listing("other").exits(2).says(&["credential_source.file is not allowed"]);
+    listing(&format!("other, {token}")).succeeds();
+}
+
+#[test]
 fn start_up_stops_at_a_fault_in_any_file() {
     let bed = KafkaBed::new(&[("a", 1)]);
     bed.produce("a", 0, &[r#"{"id":1}"#]);

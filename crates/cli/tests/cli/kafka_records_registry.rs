@@ -290,6 +290,8 @@ fn protobuf_gives_every_type_its_column() {
     ]);
     Sink::new(&bed, &format!("{settings} value.converter.wrapper.for.nullables=true"))
         .check(&[(good.clone().topic("u"), r#"..."gift":false}"#)]);
+    Sink::new(&bed, &format!("{settings} value.converter.int.for.enums=true"))
+        .check(&[(record(vec![]).topic("v"), r#"..."hue":0,..."#)]);
     mangle(&sink, &good);
 }
 

@@ -67,6 +67,11 @@ impl Credentials {
         })
     }
 
+    /// The project that the key itself names.
+    pub fn project(&self) -> Option<&str> {
+        self.project.as_deref()
+    }
+
     /// A service account from its email and its private key in PEM form.
     pub fn service_account(email: &str, private_key: &str) -> Result<Self> {
         let key = parse_private_key(private_key)?;
